@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use super::Complaint;
 use crate::api::Namespace;
 
-pub const DEADLINE: Duration = crate::election::WRITE_LIFETIME;
+/// When to stop waiting for an answer. The API server may still apply the request later.
+pub const DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// There are no credentials for a cluster.

@@ -1,14 +1,12 @@
 //! Everything that goes into a [`Replica`](super::Replica), and everything that comes out.
 //!
-//! An action that names an input as its answer must get exactly one, however it fared.
+//! An action that names an input as its answer must get exactly one, however it fared. A write whose outcome is
+//! unknown may land at any later time.
 
 use std::time::Duration;
 
 use super::{Cause, Epoch, LeaseRecord, LeaseView, Lock, Mark, Note, Notice, Pod, Report, Version};
 use crate::api::{AgentId, LockKey, LockStatus, LockUid, Namespace, NodeName, PodName, PodUid, Token};
-
-/// The API server applies a write within this time of its sending, or never: it is sent with this timeout.
-pub const WRITE_LIFETIME: Duration = Duration::from_secs(5);
 
 /// Something that happened.
 #[derive(Clone, Debug)]

@@ -31,7 +31,7 @@ mod view;
 pub use census::Census;
 pub use io::{
     Action, Announcement, Identity, Input, KeyOperation, KeyReply, KeyRequest, LeaseAnswer, MarkWrite, News,
-    Outcome, SessionId, StatusWrite, WRITE_LIFETIME, WaitId,
+    Outcome, SessionId, StatusWrite, WaitId,
 };
 pub use lease::{Challenge, Heartbeat, LeaseRecord, LeaseView, Member, Note, Quarantine, Reach};
 pub use lock::{is_candidate, is_eligible, priority};

@@ -144,4 +144,8 @@ pub struct Record {
     /// The agent, in mode `Agent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentId>,
+    /// In mode `Pod`: the term is ending. No label is sent to a pod that has such a record, and the write that
+    /// put it there has voided any that was on its way.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ending: bool,
 }

@@ -111,6 +111,7 @@ impl Entry {
                     .map_or(&LockSpec::default(), |lock| &lock.spec)
                     .lease_duration_seconds,
                 agent: None,
+                ending: true,
             },
             None => return None,
         };

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use super::Entry;
 use super::ranking::{is_candidate, is_eligible};
 use super::sessions::{Session, session_of};
 use super::term::{Delivery, Term};
-use super::{Entry, marks};
 use crate::api::{LockKey, Takeover};
 use crate::election::context::Context;
 use crate::election::{Action, Cause, Label, Life, Lock, News, Pod, Stance, WaitId};
@@ -57,20 +57,14 @@ impl Entry {
         }
     }
 
-    /// Frees the slots of stopped terms.
-    ///
-    /// A write of the label may still be on its way to the pod. So a term leaves status only once the
-    /// pod carries its record: any later active then finds the pod and changes it, which voids that write.
+    /// Frees the slots of stopped terms. It waits for no write to their pods: their records hold back the label.
     pub(super) fn retire_stopped(&mut self, cx: &mut Context) {
         let mut ended = Vec::new();
         for term in self.duty.terms.iter_mut().filter(|term| !term.retired) {
             let Some(cause) = term.stopped else { continue };
             term.release_key(cx, &self.key);
-            term.retired = term.gone_since.is_some()
-                || term.pod(cx).is_none()
-                || term.is_recorded(cx, &self.key.name)
-                || marks::is_unwritable(cx, &mut self.pending_marks, &term.pod_uid);
-            if term.retired && !term.is_stray() {
+            term.retired = true;
+            if !term.is_stray() {
                 ended.push(News::Ended { pod: term.pod.clone(), token: term.token, cause });
             }
         }
@@ -159,7 +153,7 @@ impl Term {
         };
         let unlabelled = pod.mark(&key.name).is_some_and(|mark| mark.label != Label::Held);
         // A label change never reaches the downward API of a terminating pod.
-        if pod.terminating.is_some() || !unlabelled || !self.is_recorded(cx, &key.name) {
+        if pod.terminating.is_some() || !unlabelled || !self.is_recorded_exactly(cx, &key.name) {
             self.forget_node_heartbeat(cx);
             return false;
         }

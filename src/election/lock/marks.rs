@@ -1,4 +1,8 @@
 //! Bringing the labels and annotations of pods in line with the terms.
+//!
+//! A write can land at any later time, for as long as its pod stays unchanged. So a pod gets a term's record
+//! first, and its label in a second write. Whichever active sees a record then knows that a label may be on its
+//! way, and gives that slot's label to no other pod until it has changed the record, which voids that write.
 
 use std::time::Duration;
 
@@ -9,22 +13,15 @@ use super::term::Term;
 use crate::api::{PodName, PodUid, TermState, Token};
 use crate::election::budget::Place;
 use crate::election::context::Context;
-use crate::election::time::outlast;
-use crate::election::{Action, Label, Lock, Mark, MarkWrite, Moment, Outcome, Pod, Version, WRITE_LIFETIME};
+use crate::election::{Action, Label, Lock, Mark, MarkWrite, Moment, Outcome, Pod, Version};
 
-/// A write to a pod that is in flight, or has failed and may yet be applied.
+/// A write to a pod that is in flight, or has failed and is to be tried again.
 pub struct PendingMark {
     pod: PodName,
     uid: PodUid,
-    /// Once the pod has moved past this version, the write can no longer be applied.
+    /// A failure says nothing about later versions of the pod.
     version: Version,
     in_flight: bool,
-    /// Some write on this version adds the label, and its outcome is open.
-    may_label: bool,
-    /// No such write was sent after this.
-    labelled_at: Moment,
-    /// Some write on this version has had no clear answer.
-    in_doubt: bool,
     refusal: Option<String>,
     retry: Retry,
 }
@@ -33,20 +30,6 @@ impl PendingMark {
     pub fn is_in_flight(&self) -> bool {
         self.in_flight
     }
-}
-
-/// Whether this pod cannot be changed, and no earlier write can still label it.
-pub fn is_unwritable(cx: &mut Context, pending: &mut [PendingMark], pod: &PodUid) -> bool {
-    let Some(pending) = pending.iter_mut().find(|it| it.uid == *pod) else { return false };
-    if pending.refusal.is_some() && !pending.may_label {
-        return true;
-    }
-    // Writes go unanswered, as when a webhook hangs. Any label has by now been applied or lost, so a later
-    // active's list would show it. This one's watch may not, so it goes on treating the pod as labelled.
-    let last_label = pending.labelled_at.max(cx.authority.active_since());
-    let given_up = pending.in_doubt && cx.reached(last_label + outlast(WRITE_LIFETIME));
-    pending.may_label |= given_up;
-    given_up
 }
 
 pub fn refusal(pending: &[PendingMark]) -> Option<(&PodName, &str)> {
@@ -97,7 +80,7 @@ impl Entry {
     }
 
     fn drop_needless_mark(&mut self, pod: &PodUid) {
-        self.pending_marks.retain(|it| it.uid != *pod || it.in_flight || it.in_doubt);
+        self.pending_marks.retain(|it| it.uid != *pod || it.in_flight);
         self.pending_marks.iter_mut().filter(|it| it.uid == *pod).for_each(|it| it.refusal = None);
     }
 
@@ -107,11 +90,9 @@ impl Entry {
     }
 
     fn may_be_labelled(&self, pod: &Pod) -> bool {
-        // A predecessor may have sent the label to any pod that has, or had, a term.
         let had_term = |mark: &Mark| mark.record.as_ref().is_some_and(|record| record.token != Token::NONE);
         self.live_term_of(&pod.uid).is_some_and(|term| !term.is_stray())
             || pod.mark(&self.key.name).is_some_and(|mark| mark.label == Label::Held || had_term(mark))
-            || self.pending_marks.iter().any(|it| it.uid == pod.uid && it.may_label)
     }
 
     /// What the pod is to carry; `None` to leave it as it is for now.
@@ -121,17 +102,14 @@ impl Entry {
         let Some(term) = self.live_term_of(&pod.uid) else {
             // The record goes only after status has let go of the term.
             let keep = named.next().is_some() || is_left_to_another(cx, lock, pod, &self.key.name);
-            // A label that may be out is settled only by a write that changes the pod.
-            let in_doubt = self.pending_marks.iter().any(|it| it.uid == pod.uid && it.may_label);
-            let token = (in_doubt && pod.mark(&self.key.name).is_none()).then_some(Token::NONE);
-            return (!keep).then(|| Mark { token, ..Mark::default() });
+            return (!keep).then(Mark::default);
         };
-        let labelled = pod.mark(&self.key.name).is_some_and(|mark| mark.label == Label::Held);
-        let recorded = term.is_recorded(cx, &self.key.name);
+        let stored = pod.mark(&self.key.name);
+        let recorded = term.is_recorded_exactly(cx, &self.key.name);
+        let labelled =
+            stored.is_some_and(|mark| mark.label == Label::Held && (recorded || mark.token == Some(term.token)));
         let label = if term.is_active() {
-            (labelled || may_add).then_some(true)?
-        } else if !term.is_running() {
-            (!recorded).then_some(false)?
+            labelled || (recorded && may_add)
         } else if term.agent.is_some() {
             labelled
         } else {
@@ -146,9 +124,7 @@ impl Entry {
         let must_wait = earlier
             .map(|index| &self.pending_marks[index])
             .is_some_and(|it| it.in_flight || !cx.reached(it.retry.at));
-        let grants = self
-            .live_term_of(&pod.uid)
-            .is_some_and(|term| term.mine && !term.is_recorded(cx, &self.key.name));
+        let grants = self.live_term_of(&pod.uid).is_some_and(|term| term.mine && term.is_active());
         let place = if grants && earlier.is_none() { Place::Front } else { Place::Back };
         if must_wait || cx.budget.must_wait_for_pod(&pod.uid, &self.key) || !self.take_permit(cx, place) {
             return;
@@ -159,18 +135,13 @@ impl Entry {
                 uid: pod.uid.clone(),
                 version: pod.version,
                 in_flight: false,
-                may_label: false,
-                labelled_at: cx.now.moment,
-                in_doubt: false,
                 refusal: None,
                 retry: Retry::default(),
             });
             self.pending_marks.len() - 1
         });
-        let pending = &mut self.pending_marks[index];
-        pending.in_flight = true;
+        self.pending_marks[index].in_flight = true;
         if mark.label == Label::Held {
-            (pending.may_label, pending.labelled_at) = (true, cx.now.moment);
             let labelled =
                 self.duty.terms.iter_mut().filter(|term| term.pod_uid == pod.uid && term.agent.is_none());
             labelled.for_each(|term| term.told = true);
@@ -191,14 +162,9 @@ impl Entry {
         pending.in_flight = false;
         // The delay matters only if the pod stays at this version.
         pending.retry.failed(now);
-        match outcome {
-            Outcome::Refused(refusal) => {
-                pending.refusal = Some(refusal.clone());
-                pending.may_label &= pending.in_doubt;
-                pending.retry.refused(now);
-            }
-            Outcome::Unknown => pending.in_doubt = true,
-            Outcome::Applied(_) | Outcome::Superseded(_) => {}
+        if let Outcome::Refused(refusal) = outcome {
+            pending.refusal = Some(refusal.clone());
+            pending.retry.refused(now);
         }
     }
 }

@@ -127,8 +127,16 @@ impl Term {
 
     /// Whether its pod carries its record, from which any later active would learn of it.
     pub fn is_recorded(&self, cx: &Context, lock: &LockName) -> bool {
-        let record = self.pod(cx).and_then(|pod| pod.mark(lock)?.record.as_ref());
-        record.is_some_and(|record| record.token == self.token && record.pod_uid == self.pod_uid)
+        self.stored_record(cx, lock).is_some_and(|it| it.token == self.token && it.pod_uid == self.pod_uid)
+    }
+
+    /// Whether that record also says rightly whether the term is ending.
+    pub fn is_recorded_exactly(&self, cx: &Context, lock: &LockName) -> bool {
+        self.stored_record(cx, lock) == Some(&self.record(&cx.settings.installation))
+    }
+
+    fn stored_record<'a>(&self, cx: &Context<'a>, lock: &LockName) -> Option<&'a Record> {
+        self.pod(cx)?.mark(lock)?.record.as_deref()
     }
 
     pub fn forget_node_heartbeat(&mut self, cx: &mut Context) {
@@ -145,6 +153,7 @@ impl Term {
             token: self.token,
             lease_duration_seconds: self.lease_seconds,
             agent: self.agent.clone(),
+            ending: self.agent.is_none() && self.ending.is_some(),
         }
     }
 

@@ -144,6 +144,13 @@ impl Observer {
         self.standing.changed().await.is_ok()
     }
 
+    /// Waits until the controller says that the bid's pod is being deleted.
+    pub(crate) async fn terminating(&mut self) {
+        if self.standing.wait_for(|standing| standing.terminating).await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+
     /// Waits until the bid is gone and has said its last word to the controller.
     pub async fn closed(mut self) {
         while self.changed().await {}

@@ -31,6 +31,7 @@ pub struct Standing {
     pub term: Option<Held>,
     pub hindrance: Option<Error>,
     pub leader: Option<PodName>,
+    pub terminating: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +40,7 @@ pub struct Held {
     pub slot: u8,
     pub until: Moment,
     pub drain: Option<Cause>,
+    pub restartable: bool,
     pub expiring: bool,
     pub lapsed: bool,
 }
@@ -56,6 +58,7 @@ pub struct Driver {
     standing: watch::Sender<Standing>,
     pod: Option<PodName>,
     term: Option<Held>,
+    terminating: bool,
     // What a replica said is forgotten with its connection, since no correction could arrive.
     obstacle: Option<(Replica, Error)>,
     leader: Option<(Replica, Epoch, Option<PodName>)>,
@@ -64,7 +67,7 @@ pub struct Driver {
 impl Driver {
     pub fn new(links: Links, standing: watch::Sender<Standing>) -> Self {
         let contender = Contender::default();
-        Self { contender, links, standing, pod: None, term: None, obstacle: None, leader: None }
+        Self { contender, links, standing, pod: None, term: None, terminating: false, obstacle: None, leader: None }
     }
 
     pub async fn run(mut self, mut intent: watch::Receiver<Intent>) {
@@ -129,6 +132,7 @@ impl Driver {
                 };
                 self.obstacle = Some((replica, error));
             }
+            Notice::Terminating => self.terminating = true,
             Notice::Leader { epoch, holder } if self.leader.as_ref().is_none_or(|known| epoch >= known.1) => {
                 self.leader = Some((replica, epoch, holder.map(|(pod, _)| pod)));
             }
@@ -141,10 +145,12 @@ impl Driver {
             match (effect, &mut self.term) {
                 (Effect::Send(report), _) => self.links.send(&report),
                 (Effect::Start { token, slot, until }, term) => {
-                    *term = Some(Held { token, slot, until, drain: None, expiring: false, lapsed: false });
+                    *term = Some(Held { token, slot, until, drain: None, restartable: false, expiring: false, lapsed: false });
                 }
                 (Effect::Extend(until), Some(term)) => term.until = until,
-                (Effect::Drain(cause), Some(term)) => term.drain = Some(cause),
+                (Effect::Drain { cause, restartable }, Some(term)) => {
+                    (term.drain, term.restartable) = (Some(cause), restartable);
+                }
                 (Effect::Expiring, Some(term)) => term.expiring = true,
                 (Effect::Lapsed, Some(term)) => term.lapsed = true,
                 (_, None) => {}
@@ -155,6 +161,7 @@ impl Driver {
         self.publish(Standing {
             pod: self.pod.clone(),
             term: self.term,
+            terminating: self.terminating,
             hindrance: hindrance.filter(|_| self.term.is_none()).cloned(),
             leader: self.leader.as_ref().and_then(|(.., holder)| holder.clone()),
         });

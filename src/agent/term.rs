@@ -13,7 +13,7 @@ use crate::election::Cause;
 #[non_exhaustive]
 pub enum Stop {
     /// The controller wants the term back. The lease is renewed while the work drains, unless the cause
-    /// is [`Cause::KeyLost`] or [`Cause::Expired`].
+    /// is [`Cause::KeyLost`], [`Cause::Expired`] or [`Cause::Forgotten`].
     Requested(Cause),
     /// Renewals have stopped, and a quarter of the lease is left.
     Expiring,
@@ -34,7 +34,7 @@ impl Stop {
 
     /// Whether the term was lost, and not asked for in an orderly way.
     pub fn is_loss(self) -> bool {
-        matches!(self, Self::Expiring | Self::Lapsed | Self::Requested(Cause::KeyLost | Cause::Expired))
+        matches!(self, Self::Expiring | Self::Lapsed | Self::Requested(Cause::KeyLost | Cause::Expired | Cause::Forgotten))
     }
 }
 
@@ -42,6 +42,7 @@ impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Requested(Cause::KeyLost) => f.write_str("the shared key was lost"),
+            Self::Requested(Cause::Forgotten) => f.write_str("the controller has no record of this term"),
             Self::Requested(cause) => write!(f, "the controller asked for the term back ({cause})"),
             Self::Expiring => f.write_str("the controller has stopped renewing the lease"),
             Self::Lapsed => f.write_str("the lease ran out"),

@@ -55,7 +55,7 @@ text_types! {
 }
 
 /// The namespace and name of a lock.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LockKey {
     /// The namespace of the lock and of its candidates.
     pub namespace: Namespace,

@@ -14,6 +14,8 @@ pub const TOKEN_ANNOTATION_PREFIX: &str = "token.tenure.dev/";
 pub const RECORD_ANNOTATION_PREFIX: &str = "term.tenure.dev/";
 /// On a pod: its priority among the candidates of a selector.
 pub const PRIORITY_ANNOTATION: &str = "tenure.dev/priority";
+/// On a holder that is being replaced: the key of a toleration whose only effect is to raise the pod's generation.
+pub const SYNC_TOLERATION: &str = "tenure.dev/sync";
 /// On a lock: asks for a planned [`Handover`].
 pub const HANDOVER_ANNOTATION: &str = "tenure.dev/handover";
 

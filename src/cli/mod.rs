@@ -40,7 +40,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Controller(args) => controller::run(*args),
         Command::Crd => crd::run(),
-        Command::Agent(command) => agent::run(command),
+        Command::Agent(command) => Ok(agent::run(command)),
         Command::Operator(command) => operator::run(command),
         Command::Setup(command) => setup::run(command),
     };

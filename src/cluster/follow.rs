@@ -79,9 +79,13 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
     }
 
     /// Returns how long the API server asked to be left alone.
-    fn complain(&self, error: &watcher::Error) -> Duration {
+    fn complain(&mut self, error: &watcher::Error) -> Duration {
         use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
         tracing::debug!(%error, "cannot {}", self.doing);
+        // etcd may be restored while the API server is away. A watch would then wait in silence for its version.
+        if matches!(error, WatchStartFailed(cause) if !matches!(cause, kube::Error::Api(status) if status.code == 429)) {
+            self.relist();
+        }
         let (WatchError(status)
         | InitialListFailed(kube::Error::Api(status))
         | WatchStartFailed(kube::Error::Api(status))

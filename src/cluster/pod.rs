@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::DownwardAPIProjection;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use smol_str::SmolStr;
 
 use super::slim::{Decode, Slim, parse_version};
 use crate::api::{LockName, Namespace, NodeName, PodName, PodUid, Token, names};
-use crate::election::{Label, Life, Mark, Pod, Priority};
+use crate::election::{Files, Label, Life, Mark, Pod, Priority};
 
 /// Anyone can put thousands of Tenure's keys on a pod. Those that Tenure did not write are cleared this many
 /// at a time.
@@ -33,6 +34,7 @@ struct Metadata {
     name: PodName,
     uid: PodUid,
     resource_version: String,
+    generation: i64,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
     deletion_grace_period_seconds: Option<i64>,
@@ -44,13 +46,65 @@ struct Metadata {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: Option<NodeName>,
-    containers: Option<Vec<IgnoredAny>>,
+    restart_policy: Option<SmolStr>,
+    containers: Vec<ContainerSpec>,
+    init_containers: Vec<ContainerSpec>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerSpec {
+    name: SmolStr,
+    restart_policy: Option<SmolStr>,
+}
+
+/// Also one source of a projected volume.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Volume {
+    #[serde(rename = "downwardAPI")]
+    downward_api: Option<DownwardAPIProjection>,
+    projected: Option<Projected>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Projected {
+    sources: Option<Vec<Volume>>,
+}
+
+impl Volume {
+    fn shows_marks(&self) -> bool {
+        let items = self.downward_api.iter().flat_map(|volume| volume.items.iter().flatten());
+        let shows = |path: &str| {
+            matches!(path, "metadata.labels" | "metadata.annotations")
+                || [names::HELD_LABEL_PREFIX, names::TOKEN_ANNOTATION_PREFIX].iter().any(|it| path.contains(it))
+        };
+        items.filter_map(|item| item.field_ref.as_ref()).any(|field| shows(&field.field_path))
+            || self.projected.iter().flat_map(|it| it.sources.iter().flatten()).any(Self::shows_marks)
+    }
+}
+
+impl Spec {
+    /// An agent does not know which container it is in, so this must hold for all that can be running.
+    fn restarts(&self, status: &Status) -> bool {
+        let always = |policy: Option<&SmolStr>| policy.is_some_and(|policy| policy == "Always");
+        let has_succeeded = |init: &ContainerSpec| {
+            let reported = status.init_container_statuses.iter().find(|it| it.name == init.name);
+            reported.and_then(|it| it.state.terminated.as_ref()).is_some_and(|it| it.exit_code == 0)
+        };
+        self.containers.iter().all(|it| always(it.restart_policy.as_ref().or(self.restart_policy.as_ref())))
+            && self.init_containers.iter().all(|it| always(it.restart_policy.as_ref()) || has_succeeded(it))
+            && status.ephemeral_container_statuses.iter().all(Container::has_ended)
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: SmolStr,
+    observed_generation: Option<i64>,
     conditions: Vec<Condition>,
     container_statuses: Vec<Container>,
     init_container_statuses: Vec<Container>,
@@ -67,6 +121,7 @@ struct Condition {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
+    name: SmolStr,
     state: State,
     last_state: State,
 }
@@ -79,8 +134,9 @@ struct State {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Terminated {
+    exit_code: i32,
     reason: SmolStr,
     message: String,
 }
@@ -162,6 +218,9 @@ impl Decode for Box<Pod> {
             uid: metadata.uid.clone(),
             version: parse_version(&metadata.resource_version),
             created: metadata.creation_timestamp.map_or(0, Timestamp::as_second),
+            restarts: spec.restarts(&status),
+            files: (spec.volumes.iter().any(Volume::shows_marks))
+                .then_some(Files { generation: metadata.generation, synced: status.observed_generation }),
             node: spec.node_name,
             priority: priority.map_or(Priority::default(), |it| {
                 it.trim().parse().map_or(Priority::Malformed, Priority::Of)
@@ -171,7 +230,7 @@ impl Decode for Box<Pod> {
                 .into_iter()
                 .filter(|(key, _)| !key.starts_with(names::HELD_LABEL_PREFIX))
                 .collect(),
-            life: status.life(spec.containers.map_or(0, |containers| containers.len()).max(1)),
+            life: status.life(spec.containers.len().max(1)),
             terminating: metadata.deletion_timestamp.map(|_| grace),
             terminated_agents: messages.flat_map(names::terminated_agents).collect(),
         });
@@ -209,6 +268,51 @@ mod tests {
             let pod: PodObject =
                 serde_json::from_value(json!({"spec": {"containers": [{}, {}]}, "status": status})).unwrap();
             assert_eq!(pod.value.life, life, "{status}");
+        }
+    }
+
+    fn decode(spec: &serde_json::Value, status: &serde_json::Value) -> Box<Pod> {
+        serde_json::from_value::<PodObject>(json!({"spec": spec, "status": status})).unwrap().value
+    }
+
+    #[test]
+    fn a_pod_restarts_only_if_every_container_that_can_be_running_would() {
+        let init = |state| json!({"initContainerStatuses": [{"name": "init", "state": state}]});
+        let (plain, sidecar) = (json!([{"name": "init"}]), json!([{"name": "init", "restartPolicy": "Always"}]));
+        let (none, debugged) = (json!([]), json!({"ephemeralContainerStatuses": [{"state": {"running": {}}}]}));
+        for (policy, own_policy, inits, status, restarts) in [
+            ("Always", None, &none, json!({}), true),
+            ("OnFailure", None, &none, json!({}), false),
+            ("Never", None, &none, json!({}), false),
+            ("Always", Some("Never"), &none, json!({}), false),
+            ("Always", None, &none, debugged, false),
+            ("Always", None, &plain, json!({}), false),
+            ("Always", None, &plain, init(json!({"running": {}})), false),
+            ("Always", None, &plain, init(json!({"terminated": {"exitCode": 1}})), false),
+            ("Always", None, &plain, init(json!({"terminated": {"exitCode": 0}})), true),
+            ("Always", None, &sidecar, init(json!({"running": {}})), true),
+        ] {
+            let spec =
+                json!({"restartPolicy": policy, "containers": [{"restartPolicy": own_policy}], "initContainers": inits});
+            assert_eq!(decode(&spec, &status).restarts, restarts, "{spec} {status}");
+        }
+    }
+
+    #[test]
+    fn a_pod_has_files_if_any_volume_shows_its_label_or_token() {
+        for (path, shown) in [
+            ("metadata.labels", true),
+            ("metadata.annotations", true),
+            ("metadata.labels['lock.tenure.dev/web']", true),
+            ("metadata.annotations['token.tenure.dev/web']", true),
+            ("metadata.labels['app']", false),
+            ("metadata.namespace", false),
+        ] {
+            let source = json!({"downwardAPI": {"items": [{"path": "file", "fieldRef": {"fieldPath": path}}]}});
+            for volume in [json!({"projected": {"sources": [{}, source]}}), source] {
+                let pod = decode(&json!({"volumes": [{"projected": {"sources": null}}, volume]}), &json!({}));
+                assert_eq!(pod.files.is_some(), shown, "{volume}");
+            }
         }
     }
 

@@ -16,12 +16,12 @@ use tokio::task::JoinSet;
 use super::PodObject;
 use super::follow::Follower;
 use super::lock::LockObject;
-use crate::api::{LockKey, Namespace, Token};
-use crate::election::{Epoch, Input};
+use crate::api::{LockKey, Namespace};
+use crate::election::{ListId, Input};
 
 /// A handle on the running watches.
 pub struct Watches {
-    wanted: watch::Sender<Epoch>,
+    wanted: watch::Sender<ListId>,
 }
 
 impl Watches {
@@ -32,7 +32,7 @@ impl Watches {
         inputs: &mpsc::Sender<Input>,
         tasks: &mut JoinSet<()>,
     ) -> Self {
-        let (wanted, asked) = watch::channel(Token::NONE);
+        let (wanted, asked) = watch::channel(ListId::default());
         let scopes: Vec<_> =
             if namespaces.is_empty() { vec![None] } else { namespaces.iter().map(Some).collect() };
         for scope in scopes {
@@ -58,9 +58,9 @@ impl Watches {
         Self { wanted }
     }
 
-    /// Lists everything afresh, then reports [`Input::Synced`] with this epoch.
-    pub fn resync(&self, epoch: Epoch) {
-        self.wanted.send_replace(epoch);
+    /// Lists everything afresh, then reports [`Input::Synced`] with this name.
+    pub fn resync(&self, round: ListId) {
+        self.wanted.send_replace(round);
     }
 }
 
@@ -78,17 +78,17 @@ where
 
 async fn report_synced(
     scope: Option<Namespace>,
-    mut asked: watch::Receiver<Epoch>,
-    mut listed: [watch::Receiver<Option<Epoch>>; 2],
+    mut asked: watch::Receiver<ListId>,
+    mut listed: [watch::Receiver<Option<ListId>>; 2],
     inputs: mpsc::Sender<Input>,
 ) {
     loop {
-        let epoch = *asked.borrow_and_update();
+        let round = *asked.borrow_and_update();
         let all_listed = async {
             for source in &mut listed {
-                source.wait_for(|done| *done == Some(epoch)).await.ok()?;
+                source.wait_for(|done| *done == Some(round)).await.ok()?;
             }
-            inputs.send(Input::Synced(epoch, scope.clone())).await.ok()?;
+            inputs.send(Input::Synced(round, scope.clone())).await.ok()?;
             std::future::pending::<Option<()>>().await
         };
         tokio::select! {
@@ -147,19 +147,19 @@ impl Watched for PartialObjectMeta<Node> {
 
 async fn feed<K: Watched>(
     mut follower: Follower<K>,
-    mut asked: watch::Receiver<Epoch>,
-    listed: watch::Sender<Option<Epoch>>,
+    mut asked: watch::Receiver<ListId>,
+    listed: watch::Sender<Option<ListId>>,
     inputs: mpsc::Sender<Input>,
 ) {
     // A list reports no deletions. What it lacks is found by the number of the last list that had it.
     let mut known = HashMap::<Id, u32>::new();
     let mut list = 0;
-    let mut epoch = *asked.borrow_and_update();
+    let mut round = *asked.borrow_and_update();
     loop {
         let event = tokio::select! {
             biased;
             Ok(()) = asked.changed() => {
-                epoch = *asked.borrow_and_update();
+                round = *asked.borrow_and_update();
                 follower.relist();
                 continue;
             }
@@ -190,7 +190,7 @@ async fn feed<K: Watched>(
             }
         }
         if complete {
-            listed.send_replace(Some(epoch));
+            listed.send_replace(Some(round));
         }
     }
 }

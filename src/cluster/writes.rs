@@ -50,9 +50,9 @@ impl Writer {
 
     /// Sets or removes one lock's label and annotations on a pod.
     pub async fn mark(&self, write: &MarkWrite) -> Outcome<Box<Pod>> {
-        let MarkWrite { lock, pod, uid, version, mark } = write;
+        let MarkWrite { lock, pod, uid, version, mark, nudge } = write;
         let key = |prefix| format!("{prefix}{}", lock.name);
-        let body = json!({"metadata": {
+        let mut body = json!({"metadata": {
             "uid": uid,
             "resourceVersion": version.to_string(),
             "labels": {key(names::HELD_LABEL_PREFIX): (mark.label == Label::Held).then_some(names::HELD_LABEL_VALUE)},
@@ -62,8 +62,28 @@ impl Writer {
             },
         }});
         let target = Target { path: path::<PodKind>(Some(&lock.namespace), pod), uid, version: *version };
+        if *nudge {
+            // A patch replaces the whole list. Its precondition shows that this read is still current.
+            match get::<Value>(&self.client, &target.path, DEADLINE).await {
+                Ok(Some(pod)) => body["spec"] = json!({"tolerations": nudged_tolerations(&pod)}),
+                Ok(None) => return Outcome::Superseded(None),
+                Err(_) => return Outcome::Unknown,
+            }
+        }
         target.write(self, Method::PATCH, "", &body).await
     }
+}
+
+/// Of a running pod's spec, little may change but its tolerations. This one is for a taint that no node has.
+fn nudged_tolerations(pod: &Value) -> Vec<Value> {
+    let mut tolerations = pod["spec"]["tolerations"].as_array().cloned().unwrap_or_default();
+    match tolerations.iter_mut().find(|it| it["key"] == names::SYNC_TOLERATION && it["effect"] == "NoExecute") {
+        Some(ours) => ours["tolerationSeconds"] = json!(i64::from(ours["tolerationSeconds"] == 0)),
+        None => tolerations.push(json!({
+            "key": names::SYNC_TOLERATION, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0,
+        })),
+    }
+    tolerations
 }
 
 struct Target<'a> {

@@ -29,7 +29,12 @@ pub enum Effect {
     /// The work may now run until this later moment.
     Extend(Moment),
     /// The controller wants the term back. Renewals go on while the work drains.
-    Drain(Cause),
+    Drain {
+        /// Why.
+        cause: Cause,
+        /// Whether the work is of a kind that may be started again.
+        restartable: bool,
+    },
     /// Renewals have stopped, and a quarter of the lease is left: tell the work to stop.
     Expiring,
     /// The term has lapsed for good: kill the work.
@@ -148,8 +153,10 @@ impl Contender {
             }
             Notice::Withdrawn { token } => self.withdraw(now, token),
             Notice::Granted(promise) | Notice::Renewed(promise) => self.extend(now, &promise),
-            Notice::Stop { epoch, token, cause } => self.stop(now, epoch, token, cause),
-            Notice::Blocked { .. } | Notice::Leader { .. } | Notice::Unknown => {}
+            Notice::Stop { epoch, token, cause, restartable } => {
+                self.stop(now, epoch, token, Effect::Drain { cause, restartable });
+            }
+            Notice::Blocked { .. } | Notice::Leader { .. } | Notice::Terminating | Notice::Unknown => {}
         }
     }
 
@@ -182,11 +189,11 @@ impl Contender {
         }
     }
 
-    fn stop(&mut self, now: Moment, epoch: Epoch, token: Token, cause: Cause) {
+    fn stop(&mut self, now: Moment, epoch: Epoch, token: Token, drain: Effect) {
         match &mut self.state {
             State::Holding(held) if held.token == token && epoch >= held.epoch && !held.draining => {
                 held.draining = true;
-                self.effects.push_back(Effect::Drain(cause));
+                self.effects.push_back(drain);
             }
             State::Idle | State::Waiting(_) => self.withdraw(now, token),
             State::Holding(_) | State::Lapsed(_) => {}

@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, VecDeque};
 use super::authority::{Authority, Grip};
 use super::budget::Budget;
 use super::pods::NamespacePods;
-use super::{Action, Epoch, Moment, Now, Settings};
+use super::sightings::Sightings;
+use super::{Action, Epoch, ListId, Moment, Now, Settings};
 use crate::api::NodeName;
 
 pub struct Context<'a> {
@@ -13,13 +14,16 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     pub pods: &'a NamespacePods,
     pub cordoned: &'a BTreeSet<NodeName>,
+    pub sightings: &'a Sightings,
     pub authority: &'a mut Authority,
     pub budget: &'a mut Budget,
     pub actions: &'a mut VecDeque<Action>,
     pub waits_begun: &'a mut u64,
     pub epoch: Epoch,
     pub grip: Grip,
-    /// Locks and pods have been read consistently since the takeover.
+    /// The latest list of locks and pods that was asked for: at the takeover, or after a gap in the Lease.
+    pub list: ListId,
+    /// That list has arrived.
     pub synced: bool,
     /// That is so for some namespace, if not for this one, which may not be watched at all.
     pub any_synced: bool,

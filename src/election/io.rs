@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, Epoch, LeaseRecord, LeaseView, Lock, Mark, Note, Notice, Pod, Report, Version};
+use super::{Cause, LeaseRecord, LeaseView, Lock, Mark, Note, Notice, Pod, Report, Version};
 use crate::api::{AgentId, LockKey, LockStatus, LockUid, Namespace, NodeName, PodName, PodUid, Token};
 
 /// Something that happened.
@@ -22,7 +22,7 @@ pub enum Input {
     /// A node was cordoned (true) or uncordoned.
     Cordon(NodeName, bool),
     /// Answers [`Action::Resync`] for one namespace, or for all. One that cannot be listed stops no other.
-    Synced(Epoch, Option<Namespace>),
+    Synced(ListId, Option<Namespace>),
     /// Answers [`Action::AwaitNodeHeartbeat`].
     NodeHeartbeat(LockKey, WaitId),
     /// Answers [`Action::WriteStatus`].
@@ -53,7 +53,7 @@ pub enum Action {
     /// List all locks and pods afresh with a consistent read, report each, report as deleted those
     /// that were reported before and are missing, and then answer [`Input::Synced`]. Keep trying.
     /// A later `Resync` replaces this one.
-    Resync(Epoch),
+    Resync(ListId),
     /// Read the node's Lease now, and answer [`Input::NodeHeartbeat`] once the kubelet has renewed it
     /// after that read. Keep trying.
     AwaitNodeHeartbeat(LockKey, WaitId, NodeName),
@@ -136,12 +136,13 @@ pub struct MarkWrite {
     pub version: Version,
     /// What it is to carry. The default mark removes everything.
     pub mark: Mark,
+    /// Also raise the pod's generation, by a change to its spec that has no other effect.
+    pub nudge: bool,
 }
 
 /// An operation on the Redis key of one term. Running it twice, or late, is harmless.
 ///
-/// The term's value is [`value_prefix`](crate::api::names::value_prefix) followed by the token. A value
-/// with the same prefix and a lower token is *outdated*: its term is over.
+/// The term's value is [`value_prefix`](crate::api::names::value_prefix) followed by the token.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyRequest {
     /// The lock that the answer is for.
@@ -159,9 +160,10 @@ pub struct KeyRequest {
 /// What to do with a term's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyOperation {
-    /// For a grant: take a missing or outdated key, or extend the term's own value.
-    Claim(Duration),
-    /// For a running term: in Redis, the same as `Claim`.
+    /// For a grant: take a key that is missing or has this token, whose term is known to be over; or extend the
+    /// term's own value.
+    Claim(Duration, Token),
+    /// For a running term: take a key that is missing or has a lower token, or extend the term's own value.
     Renew(Duration),
     /// For a shared key: extend the term's own value, and never set one.
     Extend(Duration),
@@ -174,10 +176,12 @@ pub enum KeyOperation {
 pub enum KeyReply {
     /// The key had the term's value, and was extended or deleted.
     Kept,
-    /// The key was missing or outdated, and now has the term's value.
+    /// The key now has the term's value, and did not before.
     Taken,
     /// The key is missing, and was left so.
     Missing,
+    /// To a claim: the key has the value of this other term of the same lock, and expires after this long.
+    OtherTerm(Token, Duration),
     /// The key has another value, which expires after this long.
     Foreign(Duration),
     /// The key has another value, which never expires.
@@ -189,6 +193,10 @@ pub enum KeyReply {
 /// Names one agent connection to this replica. Later connections have higher numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub u64);
+
+/// Names one [`Action::Resync`]. The default stands for the lists with which a process starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ListId(pub u64);
 
 /// Names one wait for a node's heartbeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

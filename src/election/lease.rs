@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::time::millis;
-use super::{Epoch, Moment, Version};
+use super::{Epoch, Moment, Sighting, Version};
 use crate::api::Token;
 
 /// One controller process.
@@ -111,6 +111,9 @@ pub struct Note {
     /// From a standby: the heartbeat after which it promises not to take over for a while.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<Heartbeat>,
+    /// From a standby: the holders that it hears, and that status does not name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sightings: Vec<Sighting>,
 }
 
 /// The active's request for an extension of its authority.

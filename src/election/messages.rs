@@ -84,7 +84,12 @@ pub enum Notice {
         token: Token,
         /// Why.
         cause: Cause,
+        /// The kubelet would restart the agent's container after exit code 0, so its work is no one-off job.
+        #[serde(default)]
+        restartable: bool,
     },
+    /// The agent's pod is being deleted. Sent once on each connection.
+    Terminating,
     /// Why a waiting agent gets no term for now. Sent when the obstacle changes.
     Blocked {
         /// What is in the way.
@@ -155,6 +160,8 @@ pub enum Cause {
     LockDeleted,
     /// The shared key is missing, has another party's value, or is no longer allowed.
     KeyLost,
+    /// Status has lost the term, as when etcd is restored, so it cannot be renewed.
+    Forgotten,
     /// An earlier active began to end it.
     #[serde(other)]
     Inherited,

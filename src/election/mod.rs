@@ -7,9 +7,10 @@
 //! ├─ Authority       whether it is the active, and the tokens it may issue
 //! ├─ Pods            every watched pod, indexed by the locks that it concerns
 //! ├─ Budget          API writes in flight, shared fairly between namespaces
+//! ├─ Sightings       holders that status does not name, as the replicas tell each other
 //! └─ Entry           one for each lock name; it outlives the object
 //!    ├─ Session      one for each connected agent
-//!    └─ Duty         only on the active: the terms, and a grant in progress
+//!    └─ Duty         only on the active: the terms, a grant in progress, and witnesses of lost terms
 //! agent::Contender   one agent process
 //! ```
 
@@ -25,12 +26,13 @@ mod messages;
 mod pods;
 mod replica;
 mod settings;
+mod sightings;
 mod time;
 mod view;
 
 pub use census::Census;
 pub use io::{
-    Action, Announcement, Identity, Input, KeyOperation, KeyReply, KeyRequest, LeaseAnswer, MarkWrite, News,
+    Action, Announcement, Identity, Input, KeyOperation, KeyReply, KeyRequest, LeaseAnswer, ListId, MarkWrite, News,
     Outcome, SessionId, StatusWrite, WaitId,
 };
 pub use lease::{Challenge, Heartbeat, LeaseRecord, LeaseView, Member, Note, Quarantine, Reach};
@@ -38,5 +40,6 @@ pub use lock::{is_candidate, is_eligible, priority};
 pub use messages::{Cause, Epoch, Notice, Obstacle, Promise, Report, Stance};
 pub use replica::Replica;
 pub use settings::{Settings, SharedKeyRule};
+pub use sightings::Sighting;
 pub use time::{Moment, Now};
-pub use view::{Label, Life, Lock, Mark, Pod, Priority, Record, Version};
+pub use view::{Files, Label, Life, Lock, Mark, Pod, Priority, Record, Version};

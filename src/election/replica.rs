@@ -7,7 +7,8 @@ use super::budget::Budget;
 use super::context::Context;
 use super::lock::{Entry, Timer, is_candidate};
 use super::pods::Pods;
-use super::{Action, Census, Epoch, Input, Lock, MarkWrite, Moment, Now, Outcome, Pod, SessionId, Settings};
+use super::sightings::Sightings;
+use super::{Action, Census, Epoch, Input, ListId, Lock, Note, Report, MarkWrite, Moment, Now, Outcome, Pod, SessionId, Settings, Version};
 use crate::api::{LockKey, LockName, LockUid, Namespace, NodeName, PodName, PodUid};
 
 /// The rules of one controller process.
@@ -21,6 +22,7 @@ pub struct Replica {
     cordoned: BTreeSet<NodeName>,
     entries: BTreeMap<LockKey, Box<Entry>>,
     sessions: BTreeMap<SessionId, LockKey>,
+    sightings: Sightings,
     timers: BTreeSet<(Moment, Timer, LockKey)>,
     budget: Budget,
     actions: VecDeque<Action>,
@@ -28,6 +30,9 @@ pub struct Replica {
     peers: Vec<String>,
     epoch: Option<Epoch>,
     grip: Grip,
+    /// What [`Authority::stretch`] was when `list` was asked for.
+    stretch: Option<(Epoch, u64)>,
+    list: ListId,
     synced: BTreeSet<Option<Namespace>>,
 }
 
@@ -41,6 +46,7 @@ impl Replica {
             cordoned: BTreeSet::new(),
             entries: BTreeMap::new(),
             sessions: BTreeMap::new(),
+            sightings: Sightings::default(),
             timers: BTreeSet::new(),
             budget: Budget::default(),
             actions: VecDeque::new(),
@@ -48,6 +54,8 @@ impl Replica {
             peers: Vec::new(),
             epoch: None,
             grip: Grip::None,
+            stretch: None,
+            list: ListId::default(),
             synced: BTreeSet::new(),
         }
     }
@@ -117,7 +125,9 @@ impl Replica {
             Input::PodDeleted(namespace, name, uid) => self.forget_pod(now, &namespace, &name, &uid),
             Input::Cordon(node, true) => drop(self.cordoned.insert(node)),
             Input::Cordon(node, false) => drop(self.cordoned.remove(&node)),
-            Input::Synced(epoch, scope) if self.epoch == Some(epoch) => self.finish_sync(now, scope),
+            Input::Synced(list, scope) if self.epoch.is_some() && list == self.list => {
+                self.finish_sync(now, scope);
+            }
             Input::Synced(..) => {}
             Input::NodeHeartbeat(key, wait) => {
                 self.visit(now, &key, |entry, cx| entry.node_heartbeat(cx, wait));
@@ -136,12 +146,7 @@ impl Replica {
                 }
                 self.visit(now, &key, Entry::review_for_bystander);
             }
-            Input::Report(id, report) => {
-                self.authority.heard_an_agent(now.moment);
-                if let Some(key) = self.sessions.get(&id).cloned() {
-                    self.visit(now, &key, |entry, cx| entry.report(cx, id, report));
-                }
-            }
+            Input::Report(id, report) => self.report(now, id, report),
             Input::Disconnected(id) => {
                 if let Some(key) = self.sessions.remove(&id) {
                     self.visit(now, &key, |entry, cx| entry.disconnect(cx, id));
@@ -151,10 +156,39 @@ impl Replica {
             Input::LeaseAnswered(answer) => {
                 self.inform_authority(now, |it, out| it.lease_answered(now, answer, out));
             }
-            Input::Board(notes) => self.inform_authority(now, |it, _| it.board_answered(now.moment, notes)),
+            Input::Board(notes) => self.board_answered(now, notes.as_deref()),
             Input::Shutdown => self.inform_authority(now, |it, _| it.leave()),
         }
         self.serve_turns(now);
+    }
+
+    fn report(&mut self, now: Now, id: SessionId, report: Report) {
+        self.authority.heard_an_agent(now.moment);
+        let Some(key) = self.sessions.get(&id).cloned() else { return };
+        self.visit(now, &key, |entry, cx| entry.report(cx, id, report));
+        if self.grip == Grip::None {
+            self.sightings.heard(now.moment, id, self.entries.get(&key).and_then(|it| it.unnamed_holder(id)));
+        }
+    }
+
+    fn board_answered(&mut self, now: Now, notes: Option<&[Note]>) {
+        if let Some(notes) = notes {
+            let others = notes.iter().filter(|note| note.from != self.settings.me.id);
+            for key in self.sightings.read(now.moment, others) {
+                self.review(now, &key);
+            }
+        }
+        self.inform_authority(now, |it, _| it.board_answered(now.moment, notes));
+    }
+
+    fn is_synced(&self, namespace: &Namespace) -> bool {
+        self.synced.contains(&None) || self.synced.contains(&Some(namespace.clone()))
+    }
+
+    /// The answers to its own writes can put the active's cache ahead of a watch. At any other time the watch
+    /// is right even with a lower version, which means that etcd was restored.
+    fn is_news(&self, namespace: &Namespace, known: Option<Version>, seen: Version) -> bool {
+        known.is_none_or(|known| known < seen) || !self.is_synced(namespace)
     }
 
     fn finish_sync(&mut self, now: Now, scope: Option<Namespace>) {
@@ -163,7 +197,8 @@ impl Replica {
         self.synced.insert(scope);
         let stored =
             keys.iter().map(|key| self.entries[key].highest_stored_token(self.pods.of(&key.namespace)));
-        self.authority.narrow_quarantine(stored.max().unwrap_or_default());
+        let inherited = stored.filter(|token| !self.authority.has_issued(*token)).max();
+        self.authority.narrow_quarantine(inherited.unwrap_or_default());
         for key in &keys {
             self.review(now, key);
         }
@@ -183,34 +218,40 @@ impl Replica {
     }
 
     fn follow_authority(&mut self, now: Now) {
-        self.authority.step(now, &mut self.actions);
+        self.authority.step(now, &mut self.sightings, &mut self.actions);
         if self.authority.epoch() != self.epoch {
             (self.epoch, self.grip, self.synced) = (None, Grip::None, BTreeSet::new());
             for key in self.keys() {
                 self.visit(now, &key, Entry::stand_down);
             }
             self.epoch = self.authority.epoch();
-            self.actions.extend(self.epoch.map(Action::Resync));
+        }
+        let stretch = self.authority.stretch();
+        if std::mem::replace(&mut self.stretch, stretch) != stretch && stretch.is_some() {
+            (self.list, self.synced) = (ListId(self.list.0 + 1), BTreeSet::new());
+            self.actions.push_back(Action::Resync(self.list));
         }
         self.follow_grip(now);
     }
 
     fn follow_grip(&mut self, now: Now) {
         let before = std::mem::replace(&mut self.grip, self.authority.grip(now.moment));
+        if self.grip == Grip::None {
+            return self.authority.note_lapse();
+        }
         // On the way down, waiting agents are to hear that no grant is possible.
-        if self.grip != before && self.grip > Grip::None {
-            self.review_all(now);
+        if self.grip != before {
+            for key in self.keys() {
+                self.review(now, &key);
+                if before == Grip::None {
+                    self.visit(now, &key, Entry::renew_keys);
+                }
+            }
         }
     }
 
     fn keys(&self) -> Vec<LockKey> {
         self.entries.keys().cloned().collect()
-    }
-
-    fn review_all(&mut self, now: Now) {
-        for key in self.keys() {
-            self.review(now, &key);
-        }
     }
 
     fn review(&mut self, now: Now, key: &LockKey) {
@@ -229,19 +270,22 @@ impl Replica {
 
     /// Runs one lock's rules, then brings its timers and permits up to date.
     fn visit(&mut self, now: Now, key: &LockKey, rules: impl FnOnce(&mut Entry, &mut Context)) {
+        let synced = self.is_synced(&key.namespace);
         let Some(entry) = self.entries.get_mut(key) else { return };
         let mut cx = Context {
             now,
             settings: &self.settings,
             pods: self.pods.of(&key.namespace),
             cordoned: &self.cordoned,
+            sightings: &self.sightings,
             authority: &mut self.authority,
             budget: &mut self.budget,
             actions: &mut self.actions,
             waits_begun: &mut self.waits_begun,
             epoch: self.epoch.unwrap_or_default(),
             grip: self.grip,
-            synced: self.synced.contains(&None) || self.synced.contains(&Some(key.namespace.clone())),
+            list: self.list,
+            synced,
             any_synced: !self.synced.is_empty(),
             has_turn: false,
             wake: None,
@@ -263,7 +307,8 @@ impl Replica {
 
     fn observe_lock(&mut self, now: Now, lock: Box<Lock>) {
         let key = lock.key.clone();
-        if self.entry(&key).lock().is_none_or(|known| known.version < lock.version) {
+        let known = self.entry(&key).lock().map(|known| known.version);
+        if self.is_news(&key.namespace, known, lock.version) {
             self.set_lock(now, &key, Some(*lock));
         }
     }
@@ -282,6 +327,8 @@ impl Replica {
 
     fn status_written(&mut self, now: Now, key: &LockKey, outcome: Outcome<Box<Lock>>) {
         let Some(entry) = self.entries.get_mut(key) else { return };
+        // An answer from before the latest list may be from before a restore.
+        let outcome = if entry.is_writing_status_since(self.list) { outcome } else { Outcome::Unknown };
         let Some(uid) = entry.status_written(now.moment, &outcome) else { return };
         let known = entry.lock().filter(|known| known.uid == uid).map(|known| known.version);
         // An answer only refreshes a lock. Which locks exist is for the watch to say.
@@ -298,10 +345,12 @@ impl Replica {
 
     fn mark_written(&mut self, now: Now, write: &MarkWrite, outcome: Outcome<Box<Pod>>) {
         let namespace = &write.lock.namespace;
-        self.entry(&write.lock).mark_written(now.moment, &write.uid, &outcome);
+        let (list, entry) = (self.list, self.entry(&write.lock));
+        let outcome = if entry.is_writing_mark_since(&write.uid, list) { outcome } else { Outcome::Unknown };
+        entry.mark_written(now.moment, &write.uid, &outcome);
         match outcome {
             Outcome::Applied(pod) | Outcome::Superseded(Some(pod))
-                if self.pods.of(namespace).instance(&pod.name, &pod.uid).is_some() =>
+                if self.pods.of(namespace).instance(&pod.name, &pod.uid).is_some_and(|it| it.version < pod.version) =>
             {
                 self.observe_pod(now, pod);
             }
@@ -317,7 +366,8 @@ impl Replica {
 
     fn observe_pod(&mut self, now: Now, pod: Box<Pod>) {
         let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
-        if self.pods.of(&namespace).get(&name).is_none_or(|known| known.version < pod.version) {
+        let known = self.pods.of(&namespace).get(&name).map(|known| known.version);
+        if self.is_news(&namespace, known, pod.version) {
             self.set_pod(now, &namespace, &name, Some(pod));
         }
     }

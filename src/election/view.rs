@@ -7,7 +7,7 @@ use crate::api::{
     PodName, PodUid, Token,
 };
 
-/// A `resourceVersion`. Those of one kind of object rise with every write.
+/// A `resourceVersion`. Those of one kind of object rise with every write, and fall when etcd is restored.
 pub type Version = u64;
 
 /// A lock as the API server has it.
@@ -52,6 +52,10 @@ pub struct Pod {
     pub life: Life,
     /// While it is being deleted: its grace period, in seconds.
     pub terminating: Option<u32>,
+    /// The kubelet would start any container that runs now again, even after exit code 0.
+    pub restarts: bool,
+    /// Present if a downward API volume shows the pod Tenure's labels or annotations.
+    pub files: Option<Files>,
     /// The agents that the termination messages of its containers name.
     pub terminated_agents: Box<[AgentId]>,
     /// Tenure's labels and annotations on it, sorted by lock name.
@@ -69,9 +73,18 @@ impl Pod {
     pub(super) fn has_same_facts(&self, other: &Self) -> bool {
         (&self.uid, &self.node, &self.labels, self.priority)
             == (&other.uid, &other.node, &other.labels, other.priority)
-            && (self.life, self.terminating) == (other.life, other.terminating)
+            && (self.life, self.terminating, self.files) == (other.life, other.terminating, other.files)
             && self.terminated_agents == other.terminated_agents
     }
+}
+
+/// How far the kubelet has got with a pod. It rewrites the pod's files each time that it takes up a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Files {
+    /// The pod's `metadata.generation`, which only a change to its spec raises.
+    pub generation: i64,
+    /// Its `status.observedGeneration`; `None` with a kubelet that does not report one.
+    pub synced: Option<i64>,
 }
 
 /// What a pod's containers are doing.

@@ -1,6 +1,6 @@
 -- One operation on the key of one term. The term's value is the prefix followed by the token.
 -- There is no shebang: with one, a Redis that is out of memory would refuse renewals too.
-local key, operation, prefix, token, lease = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local key, operation, prefix, token, lease, over = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local value = prefix .. token
 
 local found = redis.pcall('GET', key)
@@ -17,14 +17,18 @@ if type(found) == 'table' then
   return found.err:find('WRONGTYPE') and redis.status_reply('wrongtype') or found
 end
 
-if operation == 'take' then
-  -- Tokens are compared as text, because a Lua number cannot hold every one.
+if operation == 'claim' or operation == 'renew' then
   local other = found and found:sub(1, #prefix) == prefix and found:match('^%d+$', #prefix + 1)
-  if other and (#other < #token or (#other == #token and other < token)) then
+  -- Tokens are compared as text, because a Lua number cannot hold every one.
+  local lower = other and (#other < #token or (#other == #token and other < token))
+  if (operation == 'claim' and other == over) or (operation == 'renew' and lower) then
     redis.call('DEL', key)
   end
   if redis.call('SET', key, value, 'NX', 'PX', lease) then
     return redis.status_reply('taken')
+  end
+  if operation == 'claim' and other then
+    return {other, redis.call('PTTL', key)}
   end
 end
 return redis.call('PTTL', key)

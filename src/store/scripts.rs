@@ -6,6 +6,7 @@ use std::time::Duration;
 use redis::{Cmd, Script, Value};
 
 use super::fault::Fault;
+use crate::api::Token;
 use crate::api::names::value_prefix;
 use crate::election::{KeyOperation, KeyReply, KeyRequest, Note};
 
@@ -43,7 +44,8 @@ impl Call<'_> {
         match self {
             Self::Key(request) => {
                 let (operation, lease) = match request.operation {
-                    KeyOperation::Claim(lease) | KeyOperation::Renew(lease) => ("take", lease),
+                    KeyOperation::Claim(lease, _) => ("claim", lease),
+                    KeyOperation::Renew(lease) => ("renew", lease),
                     KeyOperation::Extend(lease) => ("extend", lease),
                     KeyOperation::Release => ("release", Duration::ZERO),
                 };
@@ -51,6 +53,9 @@ impl Call<'_> {
                 command.arg(operation).arg(value_prefix(&request.uid)).arg(request.token.0);
                 // Rounded up, so that the key never expires before the lease.
                 command.arg(lease.as_nanos().div_ceil(1_000_000).max(1));
+                if let KeyOperation::Claim(_, over) = request.operation {
+                    command.arg(over.0);
+                }
                 command
             }
             Self::Post { board_key, from, json } => {
@@ -62,7 +67,7 @@ impl Call<'_> {
     }
 }
 
-/// Reads the reply of `key.lua`: a word, or the `PTTL` of a key that it left alone.
+/// Reads the reply of `key.lua`: a word, or the `PTTL` of a key that it left alone, after any token in it.
 pub fn key_reply(value: Value) -> Result<KeyReply, Fault> {
     match value {
         Value::SimpleString(word) if word == "kept" => Ok(KeyReply::Kept),
@@ -71,6 +76,13 @@ pub fn key_reply(value: Value) -> Result<KeyReply, Fault> {
         Value::Int(-2) => Ok(KeyReply::Missing),
         Value::Int(-1) => Ok(KeyReply::ForeignForever),
         Value::Int(millis @ 0..) => Ok(KeyReply::Foreign(Duration::from_millis(millis.unsigned_abs()))),
+        Value::Array(_) => {
+            let (token, millis): (String, i64) = redis::from_redis_value(value).map_err(|_| Fault::NotRedis)?;
+            Ok(match (token.parse(), key_reply(Value::Int(millis))?) {
+                (Ok(token), KeyReply::Foreign(expiry)) => KeyReply::OtherTerm(Token(token), expiry),
+                (_, foreign) => foreign,
+            })
+        }
         _ => Err(Fault::NotRedis),
     }
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use tenure::api::Token;
 use tenure::election::KeyOperation::{self, Release};
-use tenure::election::KeyReply::{Foreign, ForeignForever, Kept, Missing, Taken, WrongType};
+use tenure::election::KeyReply::{Foreign, ForeignForever, Kept, Missing, OtherTerm, Taken, WrongType};
 use tenure::store::Store;
 use tenure_lab::Redis;
 
@@ -37,7 +38,9 @@ async fn each_operation_changes_only_what_it_may() -> Result<()> {
         (OWN, RENEW, Kept, OWN),
         (OWN, EXTEND, Kept, OWN),
         (OWN, Release, Kept, None),
-        (OUTDATED, CLAIM, Taken, OWN),
+        (OUTDATED, KeyOperation::Claim(LEASE, Token(9)), Taken, OWN),
+        (OUTDATED, KeyOperation::Claim(LEASE, Token(10)), ForeignForever, OUTDATED),
+        (OUTDATED, CLAIM, ForeignForever, OUTDATED),
         (OUTDATED, RENEW, Taken, OWN),
         (OUTDATED, EXTEND, ForeignForever, OUTDATED),
         (OUTDATED, Release, ForeignForever, OUTDATED),
@@ -71,11 +74,21 @@ async fn a_foreign_value_is_reported_with_its_expiry_and_is_not_extended() -> Re
 }
 
 #[tokio::test]
+async fn a_claim_reports_a_term_that_is_not_known_to_be_over_and_leaves_its_key() -> Result<()> {
+    let (redis, store) = start().await?;
+    ask(&store, "key", i64::MAX - 1, CLAIM).await?;
+    let reply = ask(&store, "key", i64::MAX, KeyOperation::Claim(LEASE, Token(7))).await?;
+    assert!(matches!(reply, OtherTerm(token, left) if token.0 == i64::MAX - 1 && left <= LEASE), "{reply:?}");
+    assert_eq!(redis.get("key").await?, Some(format!("tenure:uid:{}", i64::MAX - 1)));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_renewal_extends_the_key_and_a_late_one_never_shortens_it() -> Result<()> {
     let (redis, store) = start().await?;
-    ask(&store, "key", 1, KeyOperation::Claim(LEASE / 4)).await?;
+    ask(&store, "key", 1, KeyOperation::Claim(LEASE / 4, Token::NONE)).await?;
     assert!(expiry(&redis, "key").await? <= LEASE / 4);
-    for operation in [RENEW, KeyOperation::Claim(LEASE / 4)] {
+    for operation in [RENEW, KeyOperation::Claim(LEASE / 4, Token::NONE)] {
         assert_eq!(ask(&store, "key", 1, operation).await?, Kept);
         assert!(expiry(&redis, "key").await? > LEASE / 2);
     }
@@ -83,7 +96,7 @@ async fn a_renewal_extends_the_key_and_a_late_one_never_shortens_it() -> Result<
 }
 
 #[tokio::test]
-async fn only_a_higher_token_replaces_a_value_even_beyond_the_precision_of_lua() -> Result<()> {
+async fn only_a_renewal_with_a_higher_token_replaces_a_value_even_beyond_the_precision_of_lua() -> Result<()> {
     let (redis, store) = start().await?;
     let mut random = StdRng::seed_from_u64(1);
     let mut pairs = vec![(i64::MAX - 1, i64::MAX), (i64::MAX, i64::MAX - 1), (9, 10), (10, 9)];
@@ -94,7 +107,7 @@ async fn only_a_higher_token_replaces_a_value_even_beyond_the_precision_of_lua()
     for (first, second) in pairs {
         redis.flush().await?;
         ask(&store, "key", first, CLAIM).await?;
-        assert_eq!(ask(&store, "key", second, CLAIM).await? == Taken, second > first, "{first}, {second}");
+        assert_eq!(ask(&store, "key", second, RENEW).await? == Taken, second > first, "{first}, {second}");
         assert_eq!(redis.get("key").await?, Some(format!("tenure:uid:{}", first.max(second))));
     }
     Ok(())

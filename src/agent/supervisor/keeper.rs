@@ -1,7 +1,7 @@
 //! The process between `run` and the command. It has no network and no runtime: only orders and a deadline.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -11,7 +11,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::unistd::{self, ForkResult, Pid};
@@ -19,12 +19,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
+use super::lateness::{Lateness, SAMPLE_INTERVAL};
+use super::precedence::Precedence;
 use super::{signals, tree};
 use crate::api::Token;
 use crate::clock;
 use crate::election::Moment;
-
-const CANNOT_EXECUTE: u8 = 126;
 
 /// From `run`. The two share one clock.
 #[derive(Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub enum Order {
     Stop(Option<i32>),
 }
 
-/// Answers [`Order::Start`], once every process is gone.
+/// Answers [`Order::Start`], once every process is gone or has proved unkillable.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ending {
     pub code: u8,
@@ -49,6 +49,12 @@ pub struct Ending {
     pub stopped: bool,
     /// It was killed at the term's deadline.
     pub lapsed: bool,
+    /// The keeper had been woken up to this late, which brought that deadline forward.
+    pub lateness: Duration,
+    /// The command could not be started, with this error number.
+    pub failed_to_start: Option<i32>,
+    /// A process is left that has changed its user. Only the end of the container can stop it.
+    pub unkillable: bool,
 }
 
 pub fn send(socket: &UnixDatagram, message: &impl Serialize) -> io::Result<()> {
@@ -68,16 +74,15 @@ pub fn fork(command: Command, stop_timeout: Duration) -> io::Result<(Pid, UnixDa
     // Unlike a datagram socket, this kind tells one end when the other has died.
     let (ours, theirs) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
     let [ours, theirs] = [ours, theirs].map(|socket| UnixDatagram::from(OwnedFd::from(socket)));
+    let precedence = Precedence::take();
     // SAFETY: with one thread, the child inherits no lock that is held.
     match unsafe { unistd::fork() }? {
         ForkResult::Parent { child } => Ok((child, ours)),
         ForkResult::Child => {
             drop(ours);
-            match Keeper::new(theirs, command, stop_timeout) {
-                Ok(keeper) => keeper.serve(),
-                Err(error) => complain(format_args!("cannot guard a command: {error}")),
-            }
-            std::process::exit(0)
+            // It never writes to standard error, which the command may have filled. `run` reports its end.
+            let served = Keeper::new(theirs, command, stop_timeout, precedence).map(Keeper::serve);
+            std::process::exit(served.is_err().into())
         }
     }
 }
@@ -107,15 +112,15 @@ impl Work {
     }
 
     fn signal(&self, number: Option<i32>) {
-        if let (Some(child), Some(Ok(signal))) = (self.child, number.map(Signal::try_from)) {
-            let _ = kill(child, signal);
+        if let Some((child, number)) = self.child.zip(number) {
+            signals::send(child, number);
         }
     }
 }
 
 impl Keeper {
     #[expect(unsafe_code, reason = "the standard library cannot set a child's signal mask or death signal")]
-    fn new(socket: UnixDatagram, mut command: Command, stop_timeout: Duration) -> io::Result<Self> {
+    fn new(socket: UnixDatagram, mut command: Command, stop_timeout: Duration, precedence: Precedence) -> io::Result<Self> {
         SigSet::all().thread_block()?;
         tree::adopt_orphans()?;
         // What is aimed at `run` by its name or its process group must miss the keeper.
@@ -128,11 +133,12 @@ impl Keeper {
             command.process_group(0);
             unistd::setsid()?;
         }
-        let prepare = || {
+        let prepare = move || {
+            precedence.give_way();
             prctl::set_pdeathsig(Signal::SIGKILL)?;
             Ok(SigSet::empty().thread_set_mask()?)
         };
-        // SAFETY: two system calls, which neither allocate nor lock.
+        // SAFETY: system calls that neither allocate nor lock.
         unsafe { command.pre_exec(prepare) };
         let exits = signals::reader(&Signal::SIGCHLD.into())?;
         let timer = TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC)?;
@@ -158,34 +164,49 @@ impl Keeper {
         let child = match self.command.spawn() {
             Ok(child) => Pid::from_raw(child.id().cast_signed()),
             Err(error) => {
-                let program = self.command.get_program().display();
-                complain(format_args!("cannot run {program}: {error}; check its format and its interpreter"));
-                return Ok(Ending { code: CANNOT_EXECUTE, ..Ending::default() });
+                let failed_to_start = Some(error.raw_os_error().unwrap_or(Errno::EINVAL as i32));
+                return Ok(Ending { failed_to_start, ..Ending::default() });
             }
         };
         let mut work = Work { child: Some(child), ending: Ending::default() };
         let watched = self.watch(&mut work, until);
-        if !tree::reap(|pid, status| work.exited(pid, status)) {
-            // The command first, which takes no look at /proc.
-            work.signal(Some(Signal::SIGKILL as i32));
-            while !tree::kill_and_reap(|pid, status| work.exited(pid, status)) {
-                let _ = ppoll(&mut [readable(&self.exits)], Some(tree::SWEEP.into()), None);
-                let _ = self.exits.read_signal();
-            }
-        }
+        self.kill_all(&mut work, child);
         watched.map(|()| work.ending)
+    }
+
+    fn kill_all(&self, work: &mut Work, command: Pid) {
+        // These two take no look at /proc, which is slow when CPU is short.
+        tree::kill_group(command);
+        work.signal(Some(Signal::SIGKILL as i32));
+        while !tree::reap(|pid, status| work.exited(pid, status)) {
+            // When the first process of a container exits, the kernel kills all the others.
+            if tree::kill_descendants(Pid::this()) == Err(Errno::EPERM) && unistd::getppid().as_raw() == 1 {
+                work.ending.unkillable = true;
+                return;
+            }
+            let _ = ppoll(&mut [readable(&self.exits)], Some(tree::SWEEP.into()), None);
+            let _ = self.exits.read_signal();
+        }
     }
 
     /// Returns when whatever is left must be killed.
     fn watch(&self, work: &mut Work, mut until: Moment) -> io::Result<()> {
         let (mut stop_by, mut orphans_warned) = (None, false);
+        let (mut lateness, mut validity) = (Lateness::default(), clock::until(until));
+        let mut sample_at = clock::moment() + SAMPLE_INTERVAL;
         loop {
-            let deadline = stop_by.map_or(until, |stop_by| until.min(stop_by));
+            let kill_at = until - lateness.margin(validity);
+            let deadline = stop_by.map_or(kill_at, |stop_by| kill_at.min(stop_by));
             if clock::moment() >= deadline {
-                work.ending.lapsed = deadline == until;
+                (work.ending.lapsed, work.ending.lateness) = (deadline == kill_at, lateness.worst());
                 return Ok(());
             }
-            let has_order = self.wait(deadline)?;
+            let has_order = self.wait(deadline.min(sample_at))?;
+            let now = clock::moment();
+            if now >= sample_at {
+                lateness.woke(sample_at, now);
+                sample_at = now + SAMPLE_INTERVAL;
+            }
             if tree::reap(|pid, status| work.exited(pid, status)) {
                 return Ok(());
             }
@@ -194,11 +215,11 @@ impl Keeper {
                     return Ok(());
                 }
                 // A shell dies of SIGTERM without passing it on. Its children get their drain too.
-                tree::signal_descendants(Pid::this(), Signal::SIGTERM);
+                tree::terminate_descendants(Pid::this());
                 orphans_warned = true;
             }
             match has_order.then(|| receive(&self.socket)).transpose()? {
-                Some(Order::Extend(later)) => until = later,
+                Some(Order::Extend(later)) => (until, validity) = (later, clock::until(later)),
                 Some(Order::Signal(number)) => work.signal(Some(number)),
                 Some(Order::Stop(number)) => {
                     work.signal(number);
@@ -226,8 +247,4 @@ impl Keeper {
 
 fn readable(source: &impl AsFd) -> PollFd<'_> {
     PollFd::new(source.as_fd(), PollFlags::POLLIN)
-}
-
-fn complain(message: std::fmt::Arguments<'_>) {
-    let _ = writeln!(io::stderr(), "tenure: {message}");
 }

@@ -7,8 +7,12 @@
 //! Both are subreapers, so a descendant stays below them however it detaches. The keeper kills the tree
 //! at the deadline, or when the socket closes: that covers a `run` that is frozen or killed. `run` kills
 //! the tree at the deadline too, and when the keeper dies.
+//!
+//! Both need the CPU in time. They take precedence over the work, and the keeper kills earlier the later it is woken.
 
 mod keeper;
+mod lateness;
+mod precedence;
 mod signals;
 mod tree;
 
@@ -25,8 +29,8 @@ use tokio::io::unix::AsyncFd;
 
 use self::keeper::{Ending, Order};
 use self::signals::Caught;
-pub use self::signals::{Blocked, Signals, exit_code};
-use super::{Stop, Term};
+pub use self::signals::{Blocked, Signals, exit_code, parse_signal};
+use super::{Observer, Stop, Term};
 
 /// Why a command cannot be supervised.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +42,13 @@ pub enum Error {
     Proc(#[source] io::Error),
     #[error("the process that guards the command was killed, so the command was stopped")]
     KeeperDied,
+    #[error("the command cannot be started")]
+    Start(#[source] io::Error),
+    #[error(
+        "a process of the command has changed its user and cannot be killed, so the whole container ends; \
+         give it the capability KILL, or start it as that user"
+    )]
+    Unkillable,
     #[error("cannot supervise a command")]
     System(#[from] io::Error),
 }
@@ -48,7 +59,14 @@ pub enum Outcome {
     /// By itself or on a signal, with this exit code.
     Exited(u8),
     /// Because the controller asked.
-    Yielded(Stop),
+    Yielded {
+        stop: Stop,
+        code: u8,
+        /// The kubelet would start this container again, even after exit code 0.
+        restartable: bool,
+    },
+    /// While the term was being renewed, because the keeper gets the CPU up to this late.
+    Starved(Duration),
     /// Because the term was lost.
     Lost(Stop),
 }
@@ -58,22 +76,23 @@ pub struct Forked {
     keeper: Pid,
     socket: UnixDatagram,
     signals: Blocked,
+    stop_signal: i32,
 }
 
 impl Forked {
     /// The process must have only one thread.
-    pub fn new(command: Command, stop_timeout: Duration) -> Result<Self, Error> {
+    pub fn new(command: Command, stop_signal: i32, stop_timeout: Duration) -> Result<Self, Error> {
         tree::check_proc().map_err(Error::Proc)?;
         let signals = Blocked::new()?;
         tree::adopt_orphans()?;
         let (keeper, socket) = keeper::fork(command, stop_timeout)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { keeper, socket, signals })
+        Ok(Self { keeper, socket, signals, stop_signal })
     }
 
     pub fn attach(self) -> Result<Supervisor, Error> {
         let (socket, signals) = (register(self.socket)?, self.signals.listen()?);
-        Ok(Supervisor { keeper: Some(self.keeper), socket, signals })
+        Ok(Supervisor { keeper: Some(self.keeper), socket, signals, stop_signal: self.stop_signal })
     }
 }
 
@@ -88,6 +107,8 @@ pub struct Supervisor {
     keeper: Option<Pid>,
     socket: AsyncFd<UnixDatagram>,
     signals: Signals,
+    /// What the command gets when its term is to end.
+    stop_signal: i32,
 }
 
 enum Event {
@@ -96,22 +117,33 @@ enum Event {
 }
 
 impl Supervisor {
-    /// Between terms: waits for a signal to stop. Other signals have no command to go to.
-    pub async fn interrupted(&mut self) -> Result<Signal, Error> {
+    /// Between terms: waits for a signal to stop, and returns it. Other signals have no command to go to.
+    ///
+    /// The kubelet sends the image's `STOPSIGNAL`, which `run` cannot know. So in a pod that is being deleted, any
+    /// signal stops it, whichever of the two it learns first.
+    pub async fn interrupted(&mut self, mut bid: Observer) -> Result<i32, Error> {
+        let mut last_signal = None;
         loop {
-            if let Event::Signal(caught) = self.next().await?
-                && caught.stops()
-            {
-                return Ok(caught.signal);
+            tokio::select! {
+                biased;
+                event = self.next() => match event? {
+                    Event::Signal(caught) if self.stops(caught) => return Ok(caught.signal),
+                    Event::Signal(caught) => last_signal = Some(caught.signal),
+                    Event::Ended(_) => {}
+                },
+                Some(signal) = async { bid.terminating().await; last_signal }, if last_signal.is_some() => return Ok(signal),
             }
         }
     }
 
-    /// Runs the command under `term`. Even after an error, no work runs once this returns.
+    /// Runs the command under `term`. No work runs once this returns, unless with [`Error::Unkillable`].
     pub async fn run(&mut self, term: &Term, on_stop: impl Fn()) -> Result<Outcome, Error> {
         let outcome = self.supervise(term, on_stop).await;
-        if outcome.is_err() {
-            while !tree::kill_and_reap(|_, _| ()) {
+        if matches!(outcome, Err(Error::KeeperDied | Error::System(_))) {
+            while !tree::reap(|_, _| ()) {
+                if tree::kill_descendants(Pid::this()).is_err() && Pid::this().as_raw() == 1 {
+                    return Err(Error::Unkillable);
+                }
                 tokio::time::sleep(tree::SWEEP).await;
             }
             self.keeper = None;
@@ -135,35 +167,46 @@ impl Supervisor {
                 news = news, if stop != Some(Stop::Lapsed) => {
                     let (later, next) = news.unwrap_or((until, Some(Stop::Lapsed)));
                     if next == Some(Stop::Lapsed) {
-                        self.keeper.inspect(|keeper| tree::signal_descendants(*keeper, Signal::SIGKILL));
+                        let _ = self.keeper.map(tree::kill_descendants);
                     } else if later != until {
                         self.order(&Order::Extend(later))?;
                     }
                     if next.is_some() && stop.is_none() && !signalled {
                         on_stop();
-                        self.order(&Order::Stop(Some(Signal::SIGTERM as i32)))?;
+                        self.order(&Order::Stop(Some(self.stop_signal)))?;
                     }
                     (until, stop) = (later, next);
                 }
                 event = self.next() => match event? {
                     Event::Ended(ending) => break ending,
-                    Event::Signal(caught) if caught.stops() => {
+                    Event::Signal(caught) if self.stops(caught) => {
                         signalled = true;
                         on_stop();
-                        self.order(&Order::Stop((!caught.from_terminal).then_some(caught.signal as i32)))?;
+                        self.order(&Order::Stop((!caught.from_terminal).then_some(caught.signal)))?;
                     }
                     Event::Signal(caught) if caught.from_terminal => {}
-                    Event::Signal(caught) => self.order(&Order::Signal(caught.signal as i32))?,
+                    Event::Signal(caught) => self.order(&Order::Signal(caught.signal))?,
                 },
             }
         };
+        if let Some(errno) = ending.failed_to_start {
+            return Err(Error::Start(io::Error::from_raw_os_error(errno)));
+        }
+        if ending.unkillable {
+            return Err(Error::Unkillable);
+        }
+        let renewed = stop.is_none_or(|stop| !stop.is_loss());
         Ok(match stop {
+            _ if ending.lapsed && renewed && !ending.lateness.is_zero() => Outcome::Starved(ending.lateness),
             _ if ending.lapsed => Outcome::Lost(Stop::Lapsed),
             Some(Stop::Lapsed) if ending.code == exit_code(Signal::SIGKILL as i32) => {
                 Outcome::Lost(Stop::Lapsed)
             }
             Some(stop) if ending.stopped && stop.is_loss() => Outcome::Lost(stop),
-            Some(stop) if ending.stopped && !signalled => Outcome::Yielded(stop),
+            Some(stop) if ending.stopped && !signalled => {
+                let restartable = term.held().is_some_and(|held| held.restartable);
+                Outcome::Yielded { stop, code: ending.code, restartable }
+            }
             _ => Outcome::Exited(ending.code),
         })
     }
@@ -177,6 +220,10 @@ impl Supervisor {
         }
     }
 
+    fn stops(&self, caught: Caught) -> bool {
+        caught.stops() || (caught.signal == self.stop_signal && !caught.from_terminal)
+    }
+
     /// Never waits: a keeper that has stopped reading is as good as dead.
     fn order(&self, order: &Order) -> Result<(), Error> {
         keeper::send(self.socket.get_ref(), order).map_err(|_| Error::KeeperDied)
@@ -187,7 +234,7 @@ impl Supervisor {
             tokio::select! {
                 biased;
                 caught = self.signals.next() => match caught? {
-                    caught if caught.signal == Signal::SIGCHLD => self.tend_children(),
+                    caught if caught.signal == Signal::SIGCHLD as i32 => self.tend_children(),
                     caught => return Ok(Event::Signal(caught)),
                 },
                 ending = self.socket.async_io(Interest::READABLE, keeper::receive) => {

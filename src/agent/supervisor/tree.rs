@@ -8,11 +8,12 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::prctl;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use procfs::process::Process;
 
-/// The longest pause between two rounds of [`kill_and_reap`].
+/// The longest pause between two rounds of [`kill_descendants`].
 pub const SWEEP: Duration = Duration::from_millis(5);
 
 /// Fails also if /proc belongs to another PID namespace, whose numbers would name the wrong processes.
@@ -40,20 +41,38 @@ pub fn reap(mut exited: impl FnMut(Pid, ExitStatus)) -> bool {
     }
 }
 
-/// Signals what is below `root` now. It may miss a process that is being born or orphaned.
-pub fn signal_descendants(root: Pid, signal: Signal) {
+/// Kills a whole process group at one stroke, if one of this process's children is in it. Otherwise its
+/// number may have been given to a stranger.
+pub fn kill_group(group: Pid) {
+    if waitid(Id::PGid(group), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT) != Err(Errno::ECHILD) {
+        let _ = killpg(group, Signal::SIGKILL);
+    }
+}
+
+/// Sends SIGTERM to what is below `root` now. It may miss a process that is being born or orphaned.
+pub fn terminate_descendants(root: Pid) {
     let mut found = children(root);
     while let Some(pid) = found.pop() {
         // First, since a dead process hands its children on.
         found.extend(children(pid));
-        let _ = kill(pid, signal);
+        let _ = kill(pid, Signal::SIGTERM);
     }
 }
 
-/// One round of killing everything below this process. Repeat it until it returns true.
-pub fn kill_and_reap(exited: impl FnMut(Pid, ExitStatus)) -> bool {
-    signal_descendants(Pid::this(), Signal::SIGKILL);
-    reap(exited)
+/// One round of killing what is below `root`. Each process is killed as soon as it is found, so some of its
+/// children may be left for the next round. Fails with `EPERM` if a living process may not be killed.
+pub fn kill_descendants(root: Pid) -> Result<(), Errno> {
+    let (mut parents, mut outcome) = (vec![root], Ok(()));
+    while let Some(parent) = parents.pop() {
+        for child in children(parent) {
+            let is_alive = || Process::new(child.as_raw()).is_ok_and(|process| process.is_alive());
+            if kill(child, Signal::SIGKILL) == Err(Errno::EPERM) && is_alive() {
+                outcome = Err(Errno::EPERM);
+            }
+            parents.push(child);
+        }
+    }
+    outcome
 }
 
 fn children(parent: Pid) -> Vec<Pid> {

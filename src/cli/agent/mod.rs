@@ -1,15 +1,16 @@
 //! The commands for agents.
 
 mod install;
+mod messages;
 mod options;
 mod probe;
 mod run;
 mod sidecar;
 mod waiting;
 
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::process::ExitCode;
+
+use messages::say;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -23,18 +24,19 @@ pub enum Command {
     Install(install::Args),
 }
 
-pub fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {
+pub fn run(command: Command) -> ExitCode {
+    let outcome = match command {
         Command::Run(args) => run::run(&args),
         Command::Probe(args) => probe::run(&args),
         Command::Sidecar(args) => sidecar::run(&args),
         Command::Install(args) => install::run(&args),
-    }
-}
-
-/// Writes one line in one piece, since the command shares the stream. A closed stream is no reason to stop.
-fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("tenure: {message}\n").as_bytes());
+    };
+    let code = outcome.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    });
+    messages::flush();
+    code
 }
 
 /// Runs an agent on the calling thread.

@@ -17,7 +17,7 @@ use super::{block_on, say, waiting};
 use crate::agent::Error;
 use crate::agent::endpoints::Endpoints;
 use crate::agent::probe::Beacon;
-use crate::agent::supervisor::{Forked, Outcome, Supervisor, exit_code};
+use crate::agent::supervisor::{self, Forked, Outcome, Supervisor, exit_code, parse_signal};
 use crate::api::AgentId;
 use crate::api::names::termination_line;
 
@@ -49,6 +49,10 @@ pub struct Args {
     #[arg(long, env = "TENURE_STOP_TIMEOUT", value_name = "DURATION", default_value = "25s")]
     #[arg(value_parser = humantime::parse_duration)]
     stop_timeout: Duration,
+    /// What the program gets on a handover, or when the lease is running out. Give the image's STOPSIGNAL.
+    #[arg(long, env = "TENURE_STOP_SIGNAL", value_name = "SIGNAL", default_value = "TERM")]
+    #[arg(value_parser = parse_signal)]
+    stop_signal: i32,
     /// Serve the sidecar's endpoints on this address.
     #[arg(long, env = "TENURE_HTTP", value_name = "ADDR", value_parser = options::host_and_port)]
     http: Option<String>,
@@ -71,7 +75,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     let mut command = Command::new(program);
     command.args(arguments);
-    let forked = Forked::new(command, args.stop_timeout)?;
+    let forked = Forked::new(command, args.stop_signal, args.stop_timeout)?;
     block_on(async {
         let mut supervisor = forked.attach()?;
         let code = contend(args, &mut supervisor).await;
@@ -90,13 +94,12 @@ async fn contend(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8>
     let beacon = Beacon::start(lock, bid.id()).context("cannot open the socket for `tenure probe`")?;
     sign_termination_log(&args.termination_log, bid.id());
 
-    let mut wait = args.wait;
     loop {
         let observer = bid.observer();
         let won = tokio::select! {
             biased;
-            signal = supervisor.interrupted() => Err(signal),
-            outcome = waiting::acquire(bid, lock, wait.take()) => Ok(outcome),
+            signal = supervisor.interrupted(observer.clone()) => Err(signal),
+            outcome = waiting::acquire(bid, lock, args.wait) => Ok(outcome),
         };
         let term = match won {
             Ok(Ok(term)) => term,
@@ -105,7 +108,7 @@ async fn contend(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8>
             Ok(Err(Error::Refused(_) | Error::Misconfigured(_))) => return Ok(REFUSED),
             Err(signal) => {
                 observer.closed().await;
-                return Ok(exit_code(signal? as i32));
+                return Ok(exit_code(signal?));
             }
         };
 
@@ -113,22 +116,52 @@ async fn contend(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8>
         beacon.set_working(true);
         let outcome = supervisor.run(&term, || endpoints.withdraw()).await;
         beacon.set_working(false);
+        // The term must not be released: it ends with the container, or runs out.
+        if let Err(error @ supervisor::Error::Unkillable) = outcome {
+            return Err(error.into());
+        }
         endpoints.retire().await;
 
-        if let Ok(Outcome::Yielded(stop)) = outcome {
+        // A command may finish its job although it was told to stop. Only a service is safe to start again.
+        if let Ok(Outcome::Yielded { stop, restartable: true, .. }) = outcome
+            && args.wait.is_none()
+        {
             bid = term.requeue();
             say(format_args!("stopped the command and released lock {lock}: {stop}"));
             continue;
         }
         term.release().await;
-        return Ok(match outcome? {
-            Outcome::Exited(code) => code,
-            Outcome::Lost(stop) | Outcome::Yielded(stop) => {
-                say(format_args!("lost lock {lock} and stopped the command: {stop}; run `tenure doctor`"));
-                LOST
-            }
-        });
+        return conclude(args, outcome);
     }
+}
+
+/// Says how the last term ended, and returns the exit code.
+fn conclude(args: &Args, outcome: Result<Outcome, supervisor::Error>) -> anyhow::Result<u8> {
+    let lock = &args.lock;
+    let (code, message) = match outcome {
+        Ok(Outcome::Exited(code)) => return Ok(code),
+        Ok(Outcome::Yielded { stop, code, .. }) => {
+            (code, format!("stopped the command and released lock {lock}, and will not run it again: {stop}"))
+        }
+        Ok(Outcome::Lost(stop)) => {
+            (LOST, format!("lost lock {lock} and stopped the command: {stop}; run `tenure doctor`"))
+        }
+        Ok(Outcome::Starved(lateness)) => (
+            LOST,
+            format!(
+                "gave up lock {lock} and killed the command: the agent has had to wait up to {lateness:.1?} for the \
+                 CPU, which leaves no safe margin in the lease; give the container more CPU, or raise the lock's \
+                 leaseDurationSeconds"
+            ),
+        ),
+        Err(supervisor::Error::Start(error)) => {
+            let program = args.command[0].display();
+            (CANNOT_EXECUTE, format!("cannot run {program}: {error}; check its format and its interpreter"))
+        }
+        Err(error) => return Err(error.into()),
+    };
+    say(message);
+    Ok(code)
 }
 
 /// Without this line the container's death costs one lease, and nothing else.

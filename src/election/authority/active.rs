@@ -15,7 +15,12 @@ const CONCESSION_INTERVAL: Duration = Duration::from_mins(1);
 
 pub struct Active {
     pub epoch: Epoch,
+    /// When it took over, or last got the Lease back after a time with no authority.
     since: Moment,
+    /// It has had no authority at some time since it last renewed the Lease.
+    lapsed: bool,
+    /// How often the Lease has gone unrenewed for long enough that etcd may have been restored.
+    gaps: u64,
     /// When the last successful write of the Lease was sent.
     renewed: Moment,
     /// A renewal that has been sent and may yet be applied, and when it was first sent.
@@ -31,11 +36,13 @@ pub struct Active {
 }
 
 impl Active {
-    pub fn new(now: Moment, epoch: Epoch, quarantine: Option<Quarantine>) -> Self {
+    pub fn new(now: Moment, bid_sent: Moment, epoch: Epoch, quarantine: Option<Quarantine>) -> Self {
         Self {
             epoch,
             since: now,
-            renewed: Moment::default(),
+            lapsed: false,
+            gaps: 0,
+            renewed: bid_sent,
             unsettled: None,
             answered: BTreeMap::new(),
             listed: BTreeMap::new(),
@@ -45,8 +52,16 @@ impl Active {
         }
     }
 
-    pub fn renewed(&mut self, sent: Moment) {
+    pub fn renewed(&mut self, now: Moment, sent: Moment) {
+        if sent > self.renewed + AUTHORITY {
+            self.gaps += 1;
+            // A successor may have come and gone, and a restore may have wiped out every sign of it.
+            if self.lapsed {
+                self.since = now;
+            }
+        }
         self.renewed = self.renewed.max(sent);
+        self.lapsed &= now >= self.renewed + AUTHORITY;
     }
 
     pub fn renewal_due(&self) -> Moment {
@@ -87,7 +102,23 @@ impl Authority {
         if extended { Grip::Extended } else { Grip::None }
     }
 
-    /// When this replica became the active.
+    pub fn note_lapse(&mut self) {
+        if let Some(active) = &mut self.active {
+            active.lapsed = true;
+        }
+    }
+
+    /// Changes whenever what the active has cached may be newer than what the API server now has.
+    pub fn stretch(&self) -> Option<(Epoch, u64)> {
+        self.active.as_ref().map(|active| (active.epoch, active.gaps))
+    }
+
+    /// Whether this token is among those that this active has issued.
+    pub fn has_issued(&self, token: Token) -> bool {
+        self.active.as_ref().is_some_and(|active| active.epoch < token && token <= active.last_token)
+    }
+
+    /// Since when no other replica can have had authority, outside a quarantine.
     pub fn active_since(&self) -> Moment {
         self.active.as_ref().map_or_else(Moment::default, |active| active.since)
     }
@@ -126,7 +157,7 @@ impl Authority {
         Some(token)
     }
 
-    pub(super) fn active_saw_change(&mut self) {
+    pub(super) fn active_saw_change(&mut self, now: Moment) {
         if !self.holds_lease() || self.epoch() != Some(self.lease.epoch) {
             self.active = None;
         }
@@ -135,7 +166,7 @@ impl Authority {
         if let Some((renewal, sent)) = active.unsettled.take()
             && renewal.renewals == record.renewals
         {
-            active.renewed(sent);
+            active.renewed(now, sent);
         }
     }
 
@@ -146,7 +177,7 @@ impl Authority {
         if now.moment < active.renewal_due() {
             return;
         }
-        // Retries repeat the same content, so that at most two lists are ever in play.
+        // Retries repeat the same list of standbys, so that at most two lists are ever in play.
         let (renewal, _) = active.unsettled.get_or_insert_with(|| {
             let mut next = record.clone();
             next.standbys.retain(|standby| {
@@ -158,7 +189,6 @@ impl Authority {
             enlist(&mut next.standbys, next.applicants.drain(..));
             active.listed.retain(|id, _| next.standbys.iter().any(|standby| standby.id == *id));
             next.renewals += 1;
-            next.ceiling = ceiling_above(active.last_token, now).max(record.ceiling);
             next.reach = reach;
             next.challenge = None;
             next.quarantine =
@@ -167,6 +197,7 @@ impl Authority {
                 });
             (next, now.moment)
         });
+        renewal.ceiling = renewal.ceiling.max(ceiling_above(active.last_token, now));
         let renewal = renewal.clone();
         self.write(now.moment, renewal, actions);
     }

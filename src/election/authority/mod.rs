@@ -14,12 +14,15 @@ use active::Active;
 use standby::Standby;
 use streak::Streak;
 
+use super::sightings::Sightings;
 use super::{Action, Epoch, LeaseAnswer, LeaseRecord, LeaseView, Member, Moment, Note, Now, Reach, Version};
 use crate::api::Token;
 
 const AUTHORITY: Duration = Duration::from_secs(2);
 const POST_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a holder takes to find a replica that has just started, and to report to it.
+const TIME_TO_BE_FOUND: Duration = Duration::from_secs(3);
 /// Bounds the Lease while dead standbys cannot be told from live ones.
 const MAX_STANDBYS: usize = 8;
 
@@ -38,6 +41,8 @@ pub enum Grip {
 pub struct Authority {
     me: Member,
     extension_limit: Duration,
+    /// When it first read the Lease.
+    started: Option<Moment>,
     lease: KnownLease,
     active: Option<Active>,
     standby: Standby,
@@ -60,15 +65,47 @@ struct KnownLease {
     record: Option<LeaseRecord>,
     /// When this process first saw the current renewal; `None` before its first read.
     still_since: Option<Moment>,
+    /// When the last request was sent that the API server has answered.
+    confirmed_at: Moment,
     /// These three outlive a deleted Lease.
-    newest: Version,
+    newest: Progress,
     epoch: Epoch,
     ceiling: Token,
+    /// A renewal that came back when etcd was restored. It says nothing about who is active now.
+    restored: Option<Renewal>,
 }
 
-enum Request {
-    Read,
-    Write { sent: Moment, base: Option<Version>, record: Box<LeaseRecord> },
+/// An epoch, and how often its active has written the Lease.
+type Renewal = (Epoch, u64);
+
+fn renewal_of(record: &LeaseRecord) -> Renewal {
+    (record.epoch, record.renewals)
+}
+
+/// How far the Lease has got.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    version: Version,
+    renewal: Renewal,
+}
+
+impl KnownLease {
+    /// Notes a view that is behind what was known before it was read. The version alone does not show that:
+    /// after a restore, one write can raise it again.
+    fn check_for_restore(&mut self, known: Progress, view: &LeaseView) {
+        let Some(renewal) = view.record.as_ref().map(renewal_of) else { return };
+        if renewal.0 != Epoch::NONE && (view.version < known.version || renewal < known.renewal) {
+            self.restored = Some(renewal);
+        }
+    }
+}
+
+struct Request {
+    sent: Moment,
+    /// How far the Lease was known to have got by then.
+    known: Progress,
+    /// For a write: the version that it needs, and the new content.
+    write: Option<(Option<Version>, Box<LeaseRecord>)>,
 }
 
 impl Authority {
@@ -76,6 +113,7 @@ impl Authority {
         Self {
             me,
             extension_limit,
+            started: None,
             lease: KnownLease::default(),
             active: None,
             standby: Standby::default(),
@@ -94,6 +132,12 @@ impl Authority {
     /// The epoch outlasts a gap in authority, until a successor is seen.
     pub fn epoch(&self) -> Option<Epoch> {
         self.active.as_ref().map(|active| active.epoch)
+    }
+
+    /// A process that has just started cannot tell that etcd was restored. From this moment on, every holder that
+    /// can reach it has reported, and every replica that can reach the API server has seen the restore.
+    pub fn found_at(&self) -> Moment {
+        self.started.unwrap_or_default() + TIME_TO_BE_FOUND
     }
 
     pub fn store_is_up(&self, now: Moment) -> bool {
@@ -126,25 +170,33 @@ impl Authority {
     }
 
     pub fn lease_seen(&mut self, now: Moment, view: LeaseView) {
-        if view.version > self.lease.newest {
+        if view.version > self.lease.newest.version {
+            self.lease.check_for_restore(self.lease.newest, &view);
             self.observe(now, Some(view));
         }
     }
 
     pub fn lease_answered(&mut self, now: Now, answer: LeaseAnswer, actions: &mut VecDeque<Action>) {
-        match (self.request.take(), answer) {
-            (Some(Request::Write { sent, record, .. }), LeaseAnswer::Written(version)) => {
+        let Some(Request { sent, known, write }) = self.request.take() else { return };
+        if !matches!(answer, LeaseAnswer::Failed) {
+            self.lease.confirmed_at = sent;
+        }
+        if let LeaseAnswer::Found(Some(view)) = &answer {
+            self.lease.check_for_restore(known, view);
+        }
+        match (write, answer) {
+            (Some((_, record)), LeaseAnswer::Written(version)) => {
                 let (epoch, quarantine) = (record.epoch, record.quarantine);
-                if version >= self.lease.newest || self.lease.version.is_none() {
+                if version >= self.lease.newest.version || self.lease.version.is_none() {
                     self.observe(now.moment, Some(LeaseView { version, record: Some(*record) }));
                 }
                 if self.holds_lease() && self.lease.epoch == epoch && self.standby.may_lead(epoch) {
                     let active =
-                        self.active.get_or_insert_with(|| Active::new(now.moment, epoch, quarantine));
-                    active.renewed(sent);
+                        self.active.get_or_insert_with(|| Active::new(now.moment, sent, epoch, quarantine));
+                    active.renewed(now.moment, sent);
                 }
             }
-            (Some(Request::Write { base, .. }), LeaseAnswer::Found(view))
+            (Some((base, _)), LeaseAnswer::Found(view))
                 if base == view.as_ref().map(|view| view.version) =>
             {
                 self.retry_at = now.moment + RETRY_INTERVAL;
@@ -160,40 +212,43 @@ impl Authority {
     }
 
     fn observe(&mut self, now: Moment, view: Option<LeaseView>) {
+        self.started.get_or_insert(now);
         let (version, mut record) = view.map_or((None, None), |view| (Some(view.version), view.record));
         let placeholder = record.take_if(|record| record.epoch == Epoch::NONE);
         self.lease.ceiling = self.lease.ceiling.max(placeholder.map_or(Token::NONE, |it| it.ceiling));
-        let renewal = |record: &Option<LeaseRecord>| record.as_ref().map(|it| (it.epoch, it.renewals));
+        self.lease.newest.renewal = record.as_ref().map_or(self.lease.newest.renewal, renewal_of);
+        record.take_if(|record| self.lease.restored == Some(renewal_of(record)));
+        let renewal = |record: &Option<LeaseRecord>| record.as_ref().map(renewal_of);
         let changed = version != self.lease.version;
         let moved = renewal(&record) != renewal(&self.lease.record) || (record.is_none() && changed);
         if moved || self.lease.still_since.is_none() {
             self.lease.still_since = Some(now);
         }
         if let Some(record) = &record {
-            self.lease.epoch = record.epoch;
+            (self.lease.epoch, self.lease.restored) = (record.epoch, None);
             self.lease.ceiling = record.ceiling;
         }
-        self.lease.newest = version.unwrap_or(self.lease.newest);
+        self.lease.newest.version = version.unwrap_or(self.lease.newest.version);
         (self.lease.version, self.lease.record) = (version, record);
-        if changed {
+        if changed || moved {
             self.standby.lease_changed(moved);
-            self.active_saw_change();
+            self.active_saw_change(now);
         }
     }
 
-    pub fn board_answered(&mut self, now: Moment, notes: Option<Vec<Note>>) {
+    pub fn board_answered(&mut self, now: Moment, notes: Option<&[Note]>) {
         self.posting = false;
         let Some(notes) = notes else { return };
         self.store.extend(now);
         if let Some(active) = &mut self.active {
-            active.read_answers(now, &notes);
-        } else if !self.leaving && self.standby.promise(now, self.lease.epoch, &notes) {
+            active.read_answers(now, notes);
+        } else if !self.leaving && self.standby.promise(now, self.lease.epoch, notes) {
             self.post_at = now;
         }
     }
 
     /// Sends whatever is due.
-    pub fn step(&mut self, now: Now, actions: &mut VecDeque<Action>) {
+    pub fn step(&mut self, now: Now, sightings: &mut Sightings, actions: &mut VecDeque<Action>) {
         if self.leaving || self.concedes(now.moment) {
             self.resign();
         }
@@ -208,7 +263,8 @@ impl Authority {
             (self.posting, self.post_at) = (true, now.moment + POST_INTERVAL);
             let heartbeat = self.active.as_ref().map(|active| active.heartbeat(now.moment));
             let answer = self.standby.answer().filter(|_| heartbeat.is_none());
-            actions.push_back(Action::Post(Note { from: self.me.id.clone(), heartbeat, answer }));
+            let sightings = sightings.for_the_board(now.moment);
+            actions.push_back(Action::Post(Note { from: self.me.id.clone(), heartbeat, answer, sightings }));
         }
     }
 
@@ -219,10 +275,19 @@ impl Authority {
         request.into_iter().chain(post).min()
     }
 
+    fn read(&mut self, now: Moment, actions: &mut VecDeque<Action>) {
+        actions.push_back(Action::ReadLease);
+        self.request = Some(Request { sent: now, known: self.lease.newest, write: None });
+    }
+
+    /// After a restore of etcd, versions are used again. So one that is not fresh is read again first.
     fn write(&mut self, now: Moment, record: LeaseRecord, actions: &mut VecDeque<Action>) {
-        let record = Box::new(record);
-        actions.push_back(Action::WriteLease(self.lease.version, record.clone()));
-        self.request = Some(Request::Write { sent: now, base: self.lease.version, record });
+        if now > self.lease.confirmed_at + AUTHORITY {
+            return self.read(now, actions);
+        }
+        let (base, record) = (self.lease.version, Box::new(record));
+        actions.push_back(Action::WriteLease(base, record.clone()));
+        self.request = Some(Request { sent: now, known: self.lease.newest, write: Some((base, record)) });
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{AUTHORITY, Authority, Request, ceiling_above, enlist};
+use super::{AUTHORITY, Authority, ceiling_above, enlist};
 use crate::api::Token;
 use crate::election::time::outlast;
 use crate::election::{
@@ -118,8 +118,7 @@ impl Authority {
             self.left = true;
             actions.push_back(Action::Exit);
         } else if now >= self.standby_due() {
-            self.request = Some(Request::Read);
-            actions.push_back(Action::ReadLease);
+            self.read(now, actions);
         } else if let Some(record) = self.application().or_else(|| self.challenge(now, false)) {
             self.write(now, record, actions);
         }

@@ -11,17 +11,18 @@ use crate::election::{Cause, Label, Life, Lock, Pod, Record};
 
 impl Entry {
     pub(super) fn adopt_from_status(&mut self, cx: &mut Context, lock: &Lock) {
-        let (now, last_issued) = (cx.now.moment, lock.status.last_issued());
+        let status = self.recall.correct(&lock.status);
+        let (now, last_issued) = (cx.now.moment, status.last_issued());
         self.settle_claim(cx, lock);
         for term in self.duty.terms.iter_mut().filter(|term| !term.retired && !term.is_stray()) {
-            match lock.status.terms.iter().find(|named| named.token == term.token) {
+            match status.terms.iter().find(|named| named.token == term.token) {
                 Some(named) if named.state == TermState::Ending => term.begin_ending(now, Cause::Inherited),
                 // A predecessor ended it. A term that is missing for any other reason is written back.
                 None if term.token <= last_issued && !term.vouched => term.write_off(cx),
                 _ => {}
             }
         }
-        for named in &lock.status.terms {
+        for named in &status.terms {
             if named.token > self.duty.floor && !self.knows(named.token) {
                 let key = (!named.orphaned).then(|| TermKey::new(cx, lock, named.slot)).flatten();
                 self.inherit(cx, Term { key, ..Term::new(named.clone(), now) });

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::Entry;
+use super::delivery::Delivery;
 use super::ranking::{is_candidate, is_eligible};
 use super::sessions::{Session, session_of};
-use super::term::{Delivery, Term};
+use super::term::Term;
 use crate::api::{LockKey, Takeover};
 use crate::election::context::Context;
-use crate::election::{Action, Cause, Label, Life, Lock, News, Pod, Stance, WaitId};
+use crate::election::{Cause, Label, Life, Lock, News, Pod, Stance, WaitId};
 
 /// Beyond its grace period, how long a terminating holder may take before the lock says what it waits for.
 const KUBELET_ALLOWANCE: Duration = Duration::from_secs(5);
@@ -52,7 +53,7 @@ impl Entry {
             };
             if let Some(proof) = proof {
                 term.stopped = Some(term.ending.map_or(proof, |(cause, _)| cause));
-                term.forget_node_heartbeat(cx);
+                term.delivery.forget(cx);
             }
         }
     }
@@ -64,6 +65,7 @@ impl Entry {
             let Some(cause) = term.stopped else { continue };
             term.release_key(cx, &self.key);
             term.retired = true;
+            self.duty.spent.add(term.token);
             if !term.is_stray() {
                 ended.push(News::Ended { pod: term.pod.clone(), token: term.token, cause });
             }
@@ -84,7 +86,7 @@ impl Entry {
         if let Some(term) =
             self.duty.terms.iter_mut().find(|term| term.delivery == Delivery::AwaitingNode(wait))
         {
-            term.delivery = Delivery::NodeAliveAt(cx.now.moment);
+            term.delivery = Delivery::DeliveredAt(cx.now.moment);
             self.review(cx);
         }
     }
@@ -94,7 +96,7 @@ impl Term {
     /// Drops a term that another active has ended.
     pub fn write_off(&mut self, cx: &mut Context) {
         (self.stopped, self.retired) = (Some(Cause::Inherited), true);
-        self.forget_node_heartbeat(cx);
+        self.delivery.forget(cx);
     }
 
     fn reason_to_end(&mut self, cx: &mut Context, lock: &Lock, pod: Option<&Pod>) -> Option<Cause> {
@@ -139,7 +141,12 @@ impl Term {
         if !self.told && (heard.is_none() || self.ending.is_some()) {
             return Some(Cause::Released);
         }
-        let expired = cx.may_decide() && cx.reached(self.promised_until) && cx.reached(self.inherited_until);
+        // After a restore of etcd, a replica that the Lease does not show may have made promises until then.
+        let unseen_until = cx.authority.active_since().max(cx.authority.found_at()) + self.lease();
+        let expired = cx.may_decide()
+            && cx.reached(self.promised_until)
+            && cx.reached(self.inherited_until)
+            && cx.reached(unseen_until);
         expired.then_some(Cause::Expired)
     }
 
@@ -154,17 +161,9 @@ impl Term {
         let unlabelled = pod.mark(&key.name).is_some_and(|mark| mark.label != Label::Held);
         // A label change never reaches the downward API of a terminating pod.
         if pod.terminating.is_some() || !unlabelled || !self.is_recorded_exactly(cx, &key.name) {
-            self.forget_node_heartbeat(cx);
+            self.delivery.forget(cx);
             return false;
         }
-        if self.delivery == Delivery::Unknown {
-            self.delivery = pod.node.clone().map_or(Delivery::NodeAliveAt(cx.now.moment), |node| {
-                *cx.waits_begun += 1;
-                let wait = WaitId(*cx.waits_begun);
-                cx.emit(Action::AwaitNodeHeartbeat(key.clone(), wait, node));
-                Delivery::AwaitingNode(wait)
-            });
-        }
-        matches!(self.delivery, Delivery::NodeAliveAt(alive) if cx.reached(alive + self.lease()))
+        self.delivery.follow(cx, key, pod).is_some_and(|delivered| cx.reached(delivered + self.lease()))
     }
 }

@@ -12,7 +12,7 @@ use crate::api::names::slot_key;
 use crate::api::{Reason, TermState, TermStatus, Token};
 use crate::election::budget::Place;
 use crate::election::context::Context;
-use crate::election::{KeyOperation, KeyReply, Lock, Moment, News, Version};
+use crate::election::{KeyReply, Lock, Moment, News, Version};
 
 /// Redis tells nobody when an outsider deletes a key, unless it is configured to.
 const SHARED_KEY_RETRY: Duration = Duration::from_millis(50);
@@ -77,7 +77,7 @@ impl Entry {
         if cx.authority.issue_token(cx.now).is_none() {
             return !cx.reached(cx.now.moment + CEILING_RETRY);
         }
-        term.use_key(cx, &self.key, KeyOperation::Claim(term.lease()));
+        term.claim_key(cx, &self.key, self.duty.floor);
         if let Some(session) = self.sessions.iter_mut().find(|session| session.is_behind(&term)) {
             session.probe(cx);
         }
@@ -114,9 +114,10 @@ impl Entry {
 
     /// The lowest free slot; after a setback the next one, so that one foreign key blocks only its own.
     pub(super) fn free_slot(&self, cx: &Context, lock: &Lock) -> Option<u8> {
-        let full =
-            self.live_terms().count() >= lock.spec.slots.into() || self.live_terms().any(Term::is_stray);
-        if full || lock.spec.suspend || is_forbidden(cx, lock) {
+        // Nothing says which slot a stray or a witness believes that it has.
+        let in_doubt = self.live_terms().any(Term::is_stray) || self.duty.witnesses.first().is_some();
+        let full = self.live_terms().count() >= lock.spec.slots.into();
+        if full || in_doubt || lock.spec.suspend || is_forbidden(cx, lock) {
             return None;
         }
         let first = self.duty.setback.as_ref().map_or(0, |setback| setback.slot + 1).min(lock.spec.slots);
@@ -158,6 +159,11 @@ impl Entry {
             (self.duty.setback, self.duty.claim_retry) = (None, Retry::default());
             return self.review(cx);
         }
+        if let Ok(KeyReply::OtherTerm(other, _)) = *reply
+            && self.duty.spent.contains(other)
+        {
+            return claim.term.claim_key(cx, &self.key, other);
+        }
         let now = cx.now.moment;
         // The message must not change with the slot, since each change is a write.
         let key = match self.lock.as_ref().map(|lock| (&lock.spec.shared_key, lock.spec.slots)) {
@@ -173,6 +179,13 @@ impl Entry {
                 external("has another party's value with no expiry: delete the key")
             }
             Ok(KeyReply::WrongType) => external("has the wrong type, not a string: delete the key"),
+            Ok(KeyReply::OtherTerm(..)) => (
+                Reason::AwaitingProof,
+                format!(
+                    "the Redis key {key} belongs to a term that status does not name, as after a restore of etcd: \
+                     the lock is granted when the key expires"
+                ),
+            ),
             Ok(_) => {
                 external("has another party's value: the lock is granted when that is released or expires")
             }
@@ -180,7 +193,7 @@ impl Entry {
         };
         self.duty.setback = Some(Setback { reason, message, slot: claim.term.slot });
         self.duty.claim_retry.failed(now);
-        if let Ok(KeyReply::Foreign(expiry)) = *reply {
+        if let Ok(KeyReply::Foreign(expiry) | KeyReply::OtherTerm(_, expiry)) = *reply {
             let shared = claim.term.key.as_ref().is_some_and(|key| key.shared);
             let soonest = if shared { SHARED_KEY_RETRY } else { expiry.max(SHARED_KEY_RETRY) };
             self.duty.claim_retry.at = self.duty.claim_retry.at.min(now + soonest);
@@ -215,12 +228,16 @@ impl Entry {
             latency: now.since(since),
         };
         self.announce(cx, news);
+        self.duty.renew_at = self.duty.renew_at.into_iter().chain([term.first_renewal(since)]).min();
         self.add_term(cx, term);
         self.duty.succession.fulfilled();
     }
 
     pub(super) fn abandon_claim(&mut self, cx: &mut Context) {
         if let Some(mut claim) = self.duty.claim.take() {
+            if claim.term.key.is_some() {
+                self.duty.spent.add(claim.term.token);
+            }
             claim.term.release_key(cx, &self.key);
         }
     }

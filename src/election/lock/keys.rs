@@ -1,16 +1,43 @@
 //! The Redis keys of terms.
+//!
+//! A key outlasts every promise to its term, so it is a witness if status loses that term. A grant therefore
+//! replaces only the value of a term that is known to be over.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Entry;
-use super::term::Term;
-use crate::api::{LockKey, LockUid, names};
+use super::term::{Term, UNRECORDED_PROMISE};
+use crate::api::{LockKey, LockUid, Token, names};
 use crate::election::authority::Grip;
 use crate::election::context::Context;
-use crate::election::{Action, KeyOperation, KeyReply, KeyRequest, Lock};
+use crate::election::{Action, KeyOperation, KeyReply, KeyRequest, Lock, Moment};
 
 /// Renewals that fall in the same step share one round trip to Redis.
 const RENEWAL_STEP: Duration = Duration::from_millis(250);
+
+/// More than the claims that can fail within the life of one claim's key.
+const MOST_SPENT_TOKENS: usize = 16;
+
+/// The last few tokens whose terms or claims this active has ended. Redis may have missed their release.
+#[derive(Default)]
+pub struct SpentTokens(VecDeque<Token>);
+
+impl SpentTokens {
+    pub fn add(&mut self, token: Token) {
+        self.0.truncate(MOST_SPENT_TOKENS - 1);
+        self.0.push_front(token);
+    }
+
+    pub fn contains(&self, token: Token) -> bool {
+        self.0.contains(&token)
+    }
+}
+
+/// Covers a promise that is made just before the next renewal.
+fn time_to_live(lease: Duration) -> Duration {
+    lease + lease / 3
+}
 
 pub struct TermKey {
     name: String,
@@ -42,6 +69,19 @@ impl Term {
         }
     }
 
+    /// The key is short-lived, since a successor has to wait it out if this active dies before it writes status.
+    pub fn claim_key(&self, cx: &mut Context, lock: &LockKey, over: Token) {
+        let lease = self.lease().min(UNRECORDED_PROMISE);
+        let lifetime = if self.key.as_ref().is_some_and(|key| key.shared) { lease } else { time_to_live(lease) };
+        self.use_key(cx, lock, KeyOperation::Claim(lifetime, over));
+    }
+
+    /// When the key of a claim that began at `claimed` stops covering a whole promise.
+    pub fn first_renewal(&self, claimed: Moment) -> Moment {
+        let due = claimed + time_to_live(self.lease().min(UNRECORDED_PROMISE)) - self.lease();
+        due.floor(RENEWAL_STEP)
+    }
+
     pub fn release_key(&mut self, cx: &mut Context, lock: &LockKey) {
         self.use_key(cx, lock, KeyOperation::Release);
         self.key = None;
@@ -64,13 +104,7 @@ impl Entry {
     pub fn renew_keys(&mut self, cx: &mut Context) {
         let has_authority = cx.grip > Grip::None;
         for term in self.duty.terms.iter().filter(|term| has_authority && term.needs_renewals()) {
-            let time_to_live = match term.agent {
-                Some(_) => term.promised_until.since(cx.now.moment),
-                None => term.lease(),
-            };
-            if time_to_live >= Duration::from_millis(1) {
-                term.use_key(cx, &self.key, KeyOperation::Renew(time_to_live));
-            }
+            term.use_key(cx, &self.key, KeyOperation::Renew(time_to_live(term.lease())));
         }
         self.duty.renew_at = None;
         self.schedule_renewal(cx);
@@ -78,7 +112,7 @@ impl Entry {
 
     pub fn key_done(&mut self, cx: &mut Context, request: &KeyRequest, reply: &Result<KeyReply, String>) {
         match request.operation {
-            KeyOperation::Claim(_) => self.key_claimed(cx, request.token, reply),
+            KeyOperation::Claim(..) => self.key_claimed(cx, request.token, reply),
             KeyOperation::Extend(_) => self.key_extended(cx, reply.as_ref().ok().copied()),
             KeyOperation::Renew(_) | KeyOperation::Release => {}
         }

@@ -13,7 +13,7 @@ use super::term::Term;
 use crate::api::{PodName, PodUid, TermState, Token};
 use crate::election::budget::Place;
 use crate::election::context::Context;
-use crate::election::{Action, Label, Lock, Mark, MarkWrite, Moment, Outcome, Pod, Version};
+use crate::election::{Action, Label, ListId, Lock, Mark, MarkWrite, Moment, Outcome, Pod, Version};
 
 /// A write to a pod that is in flight, or has failed and is to be tried again.
 pub struct PendingMark {
@@ -21,14 +21,15 @@ pub struct PendingMark {
     uid: PodUid,
     /// A failure says nothing about later versions of the pod.
     version: Version,
-    in_flight: bool,
+    /// While it is in flight: the latest list when it was sent.
+    in_flight: Option<ListId>,
     refusal: Option<String>,
     retry: Retry,
 }
 
 impl PendingMark {
     pub fn is_in_flight(&self) -> bool {
-        self.in_flight
+        self.in_flight.is_some()
     }
 }
 
@@ -41,7 +42,7 @@ impl Entry {
         let unsettled = |it: &PendingMark| {
             cx.pods.instance(&it.pod, &it.uid).is_some_and(|pod| pod.version == it.version)
         };
-        self.pending_marks.retain(|it| it.in_flight || unsettled(it));
+        self.pending_marks.retain(|it| it.is_in_flight() || unsettled(it));
     }
 
     pub(super) fn write_marks(&mut self, cx: &mut Context, lock: Option<&Lock>) {
@@ -68,8 +69,10 @@ impl Entry {
             let desired = self.desired_mark(cx, lock, pod, may_add);
             // An empty mark that is stored stands for an annotation that cannot be read.
             let stored = pod.mark(&self.key.name);
-            match desired.filter(|mark| stored != Some(mark).filter(|mark| **mark != Mark::default())) {
-                Some(mark) => self.write_mark(cx, pod, mark),
+            let differs = |mark: &Mark| stored != Some(mark).filter(|mark| **mark != Mark::default());
+            let nudge = self.live_term_of(&pod.uid).is_some_and(|term| term.delivery.needs_a_nudge(pod));
+            match desired.filter(|mark| nudge || differs(mark)) {
+                Some(mark) => self.write_mark(cx, pod, mark, nudge),
                 None => self.drop_needless_mark(&pod.uid),
             }
         }
@@ -80,7 +83,7 @@ impl Entry {
     }
 
     fn drop_needless_mark(&mut self, pod: &PodUid) {
-        self.pending_marks.retain(|it| it.uid != *pod || it.in_flight);
+        self.pending_marks.retain(|it| it.uid != *pod || it.is_in_flight());
         self.pending_marks.iter_mut().filter(|it| it.uid == *pod).for_each(|it| it.refusal = None);
     }
 
@@ -119,11 +122,11 @@ impl Entry {
         Some(term.mark(cx, label))
     }
 
-    fn write_mark(&mut self, cx: &mut Context, pod: &Pod, mark: Mark) {
+    fn write_mark(&mut self, cx: &mut Context, pod: &Pod, mark: Mark, nudge: bool) {
         let earlier = self.pending_marks.iter().position(|it| it.uid == pod.uid);
         let must_wait = earlier
             .map(|index| &self.pending_marks[index])
-            .is_some_and(|it| it.in_flight || !cx.reached(it.retry.at));
+            .is_some_and(|it| it.is_in_flight() || !cx.reached(it.retry.at));
         let grants = self.live_term_of(&pod.uid).is_some_and(|term| term.mine && term.is_active());
         let place = if grants && earlier.is_none() { Place::Front } else { Place::Back };
         if must_wait || cx.budget.must_wait_for_pod(&pod.uid, &self.key) || !self.take_permit(cx, place) {
@@ -134,13 +137,13 @@ impl Entry {
                 pod: pod.name.clone(),
                 uid: pod.uid.clone(),
                 version: pod.version,
-                in_flight: false,
+                in_flight: None,
                 refusal: None,
                 retry: Retry::default(),
             });
             self.pending_marks.len() - 1
         });
-        self.pending_marks[index].in_flight = true;
+        self.pending_marks[index].in_flight = Some(cx.list);
         if mark.label == Label::Held {
             let labelled =
                 self.duty.terms.iter_mut().filter(|term| term.pod_uid == pod.uid && term.agent.is_none());
@@ -154,12 +157,17 @@ impl Entry {
             uid,
             version: pod.version,
             mark,
+            nudge,
         }));
+    }
+
+    pub fn is_writing_mark_since(&self, pod: &PodUid, list: ListId) -> bool {
+        self.pending_marks.iter().any(|it| it.uid == *pod && it.in_flight == Some(list))
     }
 
     pub fn mark_written(&mut self, now: Moment, pod: &PodUid, outcome: &Outcome<Box<Pod>>) {
         let Some(pending) = self.pending_marks.iter_mut().find(|it| it.uid == *pod) else { return };
-        pending.in_flight = false;
+        pending.in_flight = None;
         // The delay matters only if the pod stays at this version.
         pending.retry.failed(now);
         if let Outcome::Refused(refusal) = outcome {

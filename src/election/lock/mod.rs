@@ -4,6 +4,7 @@
 //! time. Each of its steps has a file of its own.
 
 mod adopt;
+mod delivery;
 mod ending;
 mod grant;
 mod handover;
@@ -12,41 +13,47 @@ mod marks;
 mod promises;
 mod ranking;
 mod reasons;
+mod recall;
 mod retry;
 mod sessions;
 mod status;
 mod term;
 mod waiters;
+mod witnesses;
 
 use std::sync::Arc;
 
 use grant::{Claim, Setback};
 use handover::Succession;
+use keys::SpentTokens;
 use marks::PendingMark;
 use promises::Extension;
 pub use ranking::{is_candidate, is_eligible, priority};
+use recall::Recall;
 use retry::Retry;
 use sessions::Session;
 use term::Term;
+use witnesses::Witnesses;
 
 use super::authority::Grip;
 use super::budget::Place;
 use super::context::Context;
 use super::pods::{NamespacePods, Tag};
-use super::{Action, Announcement, Cause, Lock, Moment, News, Version};
+use super::{Action, Announcement, Cause, ListId, Lock, Moment, News, Version};
 use crate::api::{LockKey, LockUid, PodName, PodUid, Token};
 
 /// Everything that is kept under one lock name. It outlives the object, as its terms do.
 pub struct Entry {
     key: LockKey,
     lock: Option<Arc<Lock>>,
+    recall: Recall,
     tags: Box<[Tag]>,
     /// The pods that carry a mark for this lock, sorted.
     marked: Vec<PodName>,
     sessions: Vec<Session>,
     duty: Duty,
     // Requests in flight are kept outside `duty`, because their answers can outlast an epoch.
-    writing_status: Option<(LockUid, Version)>,
+    writing_status: Option<(LockUid, Version, ListId)>,
     pending_marks: Vec<PendingMark>,
     extension: Option<Box<Extension>>,
     permits: usize,
@@ -59,6 +66,8 @@ struct Duty {
     terms: Vec<Term>,
     /// The highest token seen in status. A term up to it that status does not name is over.
     floor: Token,
+    spent: SpentTokens,
+    witnesses: Witnesses,
     claim: Option<Box<Claim>>,
     setback: Option<Setback>,
     claim_retry: Retry,
@@ -80,6 +89,7 @@ impl Entry {
         Self {
             key,
             lock: None,
+            recall: Recall::default(),
             tags: Box::default(),
             marked: Vec::new(),
             sessions: Vec::new(),
@@ -124,9 +134,10 @@ impl Entry {
                     term.release_key(cx, &self.key);
                 }
             }
-            let Duty { terms, floor, renew_at, .. } = std::mem::take(&mut self.duty);
-            self.duty = Duty { terms, floor, renew_at, ..Duty::default() };
+            let Duty { terms, floor, spent, witnesses, renew_at, .. } = std::mem::take(&mut self.duty);
+            self.duty = Duty { terms, floor, spent, witnesses, renew_at, ..Duty::default() };
         }
+        self.recall.update(self.lock.as_deref(), lock.as_ref());
         self.lock = lock.map(Arc::new);
         self.review(cx);
     }
@@ -142,7 +153,7 @@ impl Entry {
     /// Forgets all that belonged to an epoch, or to a lock that another installation has taken.
     pub fn stand_down(&mut self, cx: &mut Context) {
         for mut term in std::mem::take(&mut self.duty).terms {
-            term.forget_node_heartbeat(cx);
+            term.delivery.forget(cx);
         }
         self.pending_marks.retain(PendingMark::is_in_flight);
         if cx.epoch == Token::NONE {
@@ -177,6 +188,7 @@ impl Entry {
         }
         if cx.may_decide() {
             self.adopt_from_pods(cx, lock);
+            self.hear_witnesses(cx, lock);
             self.judge_terms(cx, lock);
         }
         self.look_for_proof(cx, lock);
@@ -204,10 +216,24 @@ impl Entry {
     }
 
     /// A deleted lock of this name may have left a term that no pod records. Such a term got only short
-    /// promises, which a new active waits out.
+    /// promises, which a new active waits out. A new process also gives the witnesses of lost terms time to find it.
     fn has_waited_out_unknown_terms(cx: &mut Context, lock: &Lock) -> bool {
-        lock.status.installation.is_some()
-            || cx.reached(cx.authority.active_since() + term::UNRECORDED_PROMISE)
+        let is_new = lock.status.installation.is_none();
+        cx.reached(cx.authority.found_at())
+            && (!is_new || cx.reached(cx.authority.active_since() + term::UNRECORDED_PROMISE))
+    }
+
+    fn hear_witnesses(&mut self, cx: &mut Context, lock: Option<&Lock>) {
+        let Some(lock) = lock else { return };
+        let Duty { terms, spent, witnesses, .. } = &mut self.duty;
+        let is_known = |token| spent.contains(token) || terms.iter().any(|it| !it.retired && it.token == token);
+        witnesses.review(cx, &self.key, lock, &self.sessions, is_known);
+        if witnesses.first().is_some() {
+            // A grant that has reached status, but not its holder, can still be taken back.
+            for term in terms.iter_mut().filter(|term| !term.told) {
+                term.begin_ending(cx.now.moment, Cause::Forgotten);
+            }
+        }
     }
 
     /// The terms that occupy a slot.

@@ -1,8 +1,9 @@
 //! The reasons and messages of conditions. A message changes only when its cause does, since each
 //! change is a write.
 
+use super::delivery::Delivery;
 use super::keys::is_forbidden;
-use super::term::{Delivery, Term};
+use super::term::Term;
 use super::{Entry, marks};
 use crate::api::{Mode, Reason};
 use crate::election::context::Context;
@@ -44,6 +45,12 @@ impl Entry {
             impediment
         } else if let Some(term) = self.live_terms().next() {
             (Reason::AwaitingProof, term.awaited_proof(cx))
+        } else if let Some(pod) = self.duty.witnesses.first() {
+            let message = format!(
+                "pod {pod} says that it holds a term that status has lost, as after a restore of etcd. The lock \
+                 moves on when its agent has stopped, or within one lease of its silence"
+            );
+            (Reason::AwaitingProof, message)
         } else if lock.spec.suspend {
             (Reason::Suspended, SUSPENDED.to_owned())
         } else if let Some(setback) = &self.duty.setback {
@@ -115,8 +122,16 @@ impl Term {
                 .to_owned()
         } else if self.pod(cx).is_some_and(|pod| pod.terminating.is_some()) {
             format!("the kubelet has not reported that its containers have ended. {cure}")
-        } else if matches!(self.delivery, Delivery::NodeAliveAt(_)) || self.node.is_none() {
+        } else if matches!(self.delivery, Delivery::DeliveredAt(_)) || self.node.is_none() {
             "it is given one lease to see that its label is off".to_owned()
+        } else if let Some(files) = self.pod(cx).and_then(|pod| pod.files) {
+            match files.synced {
+                Some(_) => format!("its files say that it leads until its kubelet takes up the change. {cure}"),
+                None => format!(
+                    "its files may say that it leads, and its kubelet cannot report otherwise, as those of \
+                     Kubernetes 1.34 and later do. Run `kubectl delete pod {pod}`"
+                ),
+            }
         } else {
             format!("it cannot see that its label is off until its node reports in. {cure}")
         };

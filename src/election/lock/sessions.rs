@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::Entry;
 use super::term::Term;
 use super::waiters::Hindrance;
-use crate::api::{AgentId, PodName, PodUid, Token};
+use crate::api::{AgentId, LockKey, PodName, PodUid, Token};
 use crate::election::context::Context;
-use crate::election::{Action, Identity, Moment, Notice, Report, SessionId, Stance};
+use crate::election::{Action, Identity, Moment, Notice, Report, SessionId, Sighting, Stance};
 
 /// A waiter that was heard this recently needs no probe; one that takes longer to answer is passed over.
 pub const PROBE_PATIENCE: Duration = Duration::from_millis(500);
@@ -29,6 +29,7 @@ pub struct Session {
     pub told_hindrance: Option<Hindrance>,
     /// [`Token::NONE`] once told that nobody leads.
     pub told_leader: Option<Token>,
+    pub told_terminating: bool,
 }
 
 /// An agent's latest report, and when it arrived.
@@ -54,6 +55,15 @@ impl Session {
     /// Whether it has said that it will never work under this token.
     pub fn has_finished(&self, token: Token) -> bool {
         self.heard.is_some_and(|heard| heard.report.finished >= token)
+    }
+
+    /// Its latest report and when that arrived, if it says that it holds a term.
+    pub fn sighting(&self, lock: &LockKey) -> Option<(Sighting, Moment)> {
+        let Heard { report: Report { sent, stance: Stance::Holding { token, epoch }, .. }, at } = self.heard? else {
+            return None;
+        };
+        let (lock, agent) = (lock.clone(), self.agent.clone());
+        Some((Sighting { lock, pod: self.pod.clone(), pod_uid: self.pod_uid.clone(), agent, token, epoch, sent }, at))
     }
 
     /// When the oldest unanswered probe makes it count as silent.
@@ -85,6 +95,7 @@ impl Session {
 
     pub fn forget_what_it_was_told(&mut self) {
         (self.probed, self.told_hindrance, self.told_leader) = (None, None, None);
+        self.told_terminating = false;
     }
 }
 
@@ -111,8 +122,16 @@ impl Entry {
             probed: None,
             told_hindrance: None,
             told_leader: None,
+            told_terminating: false,
         });
         None
+    }
+
+    /// The claim of this session's agent to a term that the stored status does not name.
+    pub fn unnamed_holder(&self, id: SessionId) -> Option<Sighting> {
+        let (sighting, _) = self.sessions.iter().find(|session| session.id == id)?.sighting(&self.key)?;
+        let named = self.lock().is_some_and(|lock| lock.status.terms.iter().any(|it| it.token == sighting.token));
+        (!named).then_some(sighting)
     }
 
     pub fn disconnect(&mut self, cx: &mut Context, id: SessionId) {
@@ -143,7 +162,7 @@ impl Entry {
         }
         let mut terms = self.duty.terms.iter().chain(self.duty.claim.as_ref().map(|claim| &claim.term));
         let has_term = terms.any(|term| session.is_behind(term));
-        if unchanged && matches!(report.stance, Stance::Holding { .. }) {
+        if has_term && unchanged && matches!(report.stance, Stance::Holding { .. }) {
             // The hot path: a heartbeat only moves a deadline later, so nothing else needs a look.
             self.answer_holders(cx);
         } else if has_term {

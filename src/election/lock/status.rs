@@ -8,7 +8,7 @@ use super::term::{Term, whole_seconds};
 use crate::api::{Condition, ConditionStatus, ConditionType, LockStatus, LockUid, Reason, Token};
 use crate::election::budget::Place;
 use crate::election::context::Context;
-use crate::election::{Action, Lock, Moment, Outcome, StatusWrite};
+use crate::election::{Action, ListId, Lock, Moment, Outcome, StatusWrite};
 
 /// An agent that drains within this time costs no write for the state `Ending`.
 const QUICK_DRAIN: Duration = Duration::from_millis(100);
@@ -34,15 +34,19 @@ impl Entry {
         if let Some(claim) = &mut self.duty.claim {
             claim.written_on = Some(lock.version);
         }
-        self.writing_status = Some((lock.uid.clone(), lock.version));
+        self.writing_status = Some((lock.uid.clone(), lock.version, cx.list));
         let write =
             StatusWrite { lock: self.key.clone(), uid: lock.uid.clone(), version: lock.version, status };
         cx.emit(Action::WriteStatus(Box::new(write)));
     }
 
+    pub fn is_writing_status_since(&self, list: ListId) -> bool {
+        self.writing_status.as_ref().is_some_and(|(.., sent_after)| *sent_after == list)
+    }
+
     /// Takes the answer to a write, and returns the UID of the lock that it was for.
     pub fn status_written(&mut self, now: Moment, outcome: &Outcome<Box<Lock>>) -> Option<LockUid> {
-        let (uid, base) = self.writing_status.take()?;
+        let (uid, base, _) = self.writing_status.take()?;
         match outcome {
             Outcome::Applied(lock) => {
                 self.duty.status_retry = Retry::default();
@@ -87,7 +91,7 @@ impl Entry {
             holder: terms.first().map(|term| term.pod.clone()),
             token: (token != Token::NONE).then_some(token),
             highest_token: (highest != token).then_some(highest),
-            transitions: lock.status.transitions.saturating_add(claim.is_some().into()),
+            transitions: self.recall.correct(&lock.status).transitions.saturating_add(claim.is_some().into()),
             installation: Some(cx.settings.installation.clone()),
             terms: terms.iter().map(|term| term.status()).collect(),
             refused_handover: self.duty.succession.refused.as_deref().cloned(),

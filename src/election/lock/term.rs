@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::delivery::Delivery;
 use super::keys::TermKey;
 use crate::api::{
     AgentId, Installation, LockName, MAX_LEASE_SECONDS, NodeName, PodName, PodUid, TermState, TermStatus,
     Token,
 };
 use crate::election::context::Context;
-use crate::election::{Action, Cause, Moment, Pod, Record, WaitId};
+use crate::election::{Cause, Moment, Pod, Record};
 
 /// The longest promise to a term that its pod does not record.
 pub const UNRECORDED_PROMISE: Duration = Duration::from_secs(6);
@@ -61,14 +62,6 @@ pub struct Term {
     pub delivery: Delivery,
 }
 
-/// Whether a Pod-mode holder can have learnt that its label is off.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Delivery {
-    Unknown,
-    AwaitingNode(WaitId),
-    NodeAliveAt(Moment),
-}
-
 impl Term {
     /// A term that this active knows nothing more of than `status` says.
     pub fn new(status: TermStatus, now: Moment) -> Self {
@@ -95,7 +88,7 @@ impl Term {
             answered: None,
             terminating_since: None,
             gone_since: None,
-            delivery: Delivery::Unknown,
+            delivery: Delivery::NotAwaited,
         }
     }
 
@@ -137,12 +130,6 @@ impl Term {
 
     fn stored_record<'a>(&self, cx: &Context<'a>, lock: &LockName) -> Option<&'a Record> {
         self.pod(cx)?.mark(lock)?.record.as_deref()
-    }
-
-    pub fn forget_node_heartbeat(&mut self, cx: &mut Context) {
-        if let Delivery::AwaitingNode(wait) = std::mem::replace(&mut self.delivery, Delivery::Unknown) {
-            cx.emit(Action::CancelNodeHeartbeat(wait));
-        }
     }
 
     pub fn record(&self, installation: &Installation) -> Record {

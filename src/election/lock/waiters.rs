@@ -27,6 +27,7 @@ pub enum Hindrance {
     Suspended,
     Held,
     HeldExternally,
+    KeyOfLostTerm,
     StoreUnavailable,
     ApiUnavailable,
 }
@@ -50,6 +51,10 @@ impl Entry {
                 self.sessions[index].told_hindrance = Some(hindrance);
             }
             let session = &mut self.sessions[index];
+            let terminating = cx.pods.instance(&session.pod, &session.pod_uid).is_some_and(|pod| pod.terminating.is_some());
+            if terminating && !std::mem::replace(&mut session.told_terminating, true) {
+                session.notify(cx, Notice::Terminating);
+            }
             if session.observe && std::mem::replace(&mut session.told_leader, leader) != leader {
                 session.notify(cx, Notice::Leader { epoch: cx.epoch, holder: holder.clone() });
             }
@@ -64,13 +69,17 @@ impl Entry {
             Some(Hindrance::Suspended)
         } else if running().filter(|term| term.told).count() >= spec.slots.into()
             || running().any(Term::is_stray)
+            || self.duty.witnesses.first().is_some()
         {
             Some(Hindrance::Held)
         } else if !cx.may_decide() || self.duty.status_retry.is_failing() {
             Some(Hindrance::ApiUnavailable)
         } else {
-            let external = self.duty.setback.as_ref()?.reason == Reason::HeldExternally;
-            Some(if external { Hindrance::HeldExternally } else { Hindrance::StoreUnavailable })
+            Some(match self.duty.setback.as_ref()?.reason {
+                Reason::HeldExternally => Hindrance::HeldExternally,
+                Reason::AwaitingProof => Hindrance::KeyOfLostTerm,
+                _ => Hindrance::StoreUnavailable,
+            })
         }
     }
 
@@ -142,7 +151,7 @@ impl Entry {
             Hindrance::HeldExternally => {
                 (Obstacle::Busy, format!("lock {lock} is held outside Tenure: {setback}"))
             }
-            Hindrance::StoreUnavailable => {
+            Hindrance::KeyOfLostTerm | Hindrance::StoreUnavailable => {
                 (Obstacle::Unavailable, format!("lock {lock} cannot be granted: {setback}"))
             }
             Hindrance::ApiUnavailable => (

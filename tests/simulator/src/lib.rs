@@ -34,24 +34,16 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-pub use checks::{Check, Violation};
+pub use checks::{Check, Violation, excuse_names};
 pub use dice::Dice;
 pub use scenarios::fault_names;
 use world::World;
 
 /// How to run a seed.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     /// Keep a trace. This does not change the run.
     pub trace: bool,
-    /// How long after it was sent an API write may still be applied.
-    pub latest_write: Duration,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { trace: false, latest_write: Duration::from_secs(5) }
-    }
 }
 
 /// What came of one seed.

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use tenure_simulator::{Options, fault_names, run};
+use tenure_simulator::{Options, excuse_names, fault_names, run};
 
 const TRACE_LINES_SHOWN: usize = 60;
 
@@ -24,23 +24,19 @@ struct Arguments {
     /// List every failing seed, with no trace, instead of stopping at the first.
     #[arg(long)]
     keep_going: bool,
-    /// How many seconds after it was sent an API write may still be applied. The rules assume 5.
-    #[arg(long, default_value_t = Options::default().latest_write.as_secs())]
-    latest_write: u64,
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let options = Options { trace: false, latest_write: Duration::from_secs(arguments.latest_write) };
     let passed = match arguments.seed {
-        Some(seed) => replay(seed, options, usize::MAX),
-        None => sweep(&arguments, options),
+        Some(seed) => replay(seed, usize::MAX),
+        None => sweep(&arguments),
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn replay(seed: u64, options: Options, most_lines: usize) -> bool {
-    let run = run(seed, Options { trace: true, ..options });
+fn replay(seed: u64, most_lines: usize) -> bool {
+    let run = run(seed, Options { trace: true });
     let skipped = run.trace.lines().count().saturating_sub(most_lines);
     run.trace.lines().skip(skipped).for_each(|line| println!("{line}"));
     if skipped > 0 {
@@ -49,19 +45,19 @@ fn replay(seed: u64, options: Options, most_lines: usize) -> bool {
     run.violation.inspect(|violation| println!("seed {seed} fails {violation}")).is_none()
 }
 
-fn sweep(arguments: &Arguments, options: Options) -> bool {
+fn sweep(arguments: &Arguments) -> bool {
     let started = Instant::now();
-    let mut counts: BTreeMap<_, u64> = fault_names().map(|name| (name, 0)).collect();
+    let mut counts: BTreeMap<_, u64> = fault_names().chain(excuse_names()).map(|name| (name, 0)).collect();
     let (mut simulated, mut failures) = (Duration::ZERO, 0);
     for seed in arguments.from..arguments.from.saturating_add(arguments.seeds) {
-        let run = run(seed, options);
+        let run = run(seed, Options::default());
         simulated += run.simulated;
         for (name, count) in run.counts {
             *counts.entry(name).or_default() += count;
         }
         let Some(violation) = run.violation else { continue };
         if !arguments.keep_going {
-            replay(seed, options, TRACE_LINES_SHOWN);
+            replay(seed, TRACE_LINES_SHOWN);
             return false;
         }
         println!("seed {seed} fails {violation}");

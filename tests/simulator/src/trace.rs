@@ -62,7 +62,7 @@ pub fn input(input: &Input) -> Option<String> {
         Input::PodDeleted(.., uid) => format!("sees {uid} deleted"),
         Input::StatusWritten(key, it) => format!("status write of {}: {}", key.name, outcome(it)),
         Input::MarkWritten(write, it) => format!("mark write on {}: {}", write.uid, outcome(it)),
-        Input::KeyDone(request, reply) if matches!(request.operation, KeyOperation::Claim(_)) => {
+        Input::KeyDone(request, reply) if matches!(request.operation, KeyOperation::Claim(..)) => {
             format!("claim #{}: {reply:?}", request.token)
         }
         Input::Connected(id, identity) => format!("{} connects as session {}", identity.agent, id.0),
@@ -78,15 +78,16 @@ pub fn input(input: &Input) -> Option<String> {
 
 pub fn action(action: &Action) -> Option<String> {
     Some(match action {
-        Action::Resync(epoch) => format!("is the active of epoch #{epoch}"),
+        Action::Resync(list) => format!("is the active, and asks for list {}", list.0),
         Action::WriteStatus(it) => format!("writes {} on v{}: {}", it.uid, it.version, status(&it.status)),
         Action::WriteMark(it) => {
-            format!("writes {} on v{}: {}: {}", it.uid, it.version, it.lock.name, mark(&it.mark))
+            let nudge = if it.nudge { ", and nudges" } else { "" };
+            format!("writes {} on v{}: {}: {}{nudge}", it.uid, it.version, it.lock.name, mark(&it.mark))
         }
         Action::WriteLease(_, record) if record.renewals == 0 && record.active.is_some() => {
             format!("bids: {}", lease(record))
         }
-        Action::Key(it) if matches!(it.operation, KeyOperation::Claim(_) | KeyOperation::Release) => {
+        Action::Key(it) if matches!(it.operation, KeyOperation::Claim(..) | KeyOperation::Release) => {
             format!("{:?} {} #{}", it.operation, it.key, it.token)
         }
         Action::Notify(_, Notice::Renewed(_)) => return None,

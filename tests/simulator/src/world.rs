@@ -26,7 +26,10 @@ pub type Deed = Box<dyn FnOnce(&mut World)>;
 pub struct World {
     pub now: Time,
     pub dice: Dice,
-    pub options: Options,
+    /// How long after it was sent an API write may still land. The controller waits 5 s for an answer.
+    pub latest_write: Time,
+    /// Numbers sessions and locks. Unlike a version, it never goes back.
+    serial: u64,
     queue: BinaryHeap<Event>,
     scheduled: u64,
 
@@ -49,10 +52,12 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64, options: Options) -> Self {
+        let mut dice = Dice::new(seed);
         Self {
             now: 0,
-            dice: Dice::new(seed),
-            options,
+            latest_write: dice.pick(&[5, 5, 20, 60]) * SECOND,
+            dice,
+            serial: 0,
             queue: BinaryHeap::new(),
             scheduled: 0,
             climate: Climate::default(),
@@ -94,6 +99,11 @@ impl World {
             }
         }
         self.now = end;
+    }
+
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
     }
 
     pub fn count(&mut self, what: &'static str) {

@@ -1,11 +1,15 @@
 //! What must hold. The checks read the models, and call none of the rules' logic.
 
 mod calm;
+mod excuses;
 mod safety;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
+
+pub use excuses::excuse_names;
+use excuses::{Excuse, Traces};
 
 use crate::api::{LockUid, Mode, PodUid, Token};
 use crate::election::Epoch;
@@ -63,8 +67,10 @@ pub struct Ledger {
     /// For each lock name, the terms that status has named, in order.
     pub grants: [Vec<Grant>; 2],
     pub at_work: Vec<Work>,
-    /// The tokens that Redis has accepted.
-    pub keyed: BTreeSet<Token>,
+    /// The tokens that Redis has accepted, and when it first did.
+    keyed: BTreeMap<Token, Time>,
+    /// For each token that was claimed: the terms at work that neither status nor their pod recorded then.
+    unrecorded_at_claim: BTreeMap<Token, Vec<Token>>,
     /// For each epoch, whether its latest Lease records a quarantine.
     pub quarantines: BTreeMap<Epoch, bool>,
     pub last_to_take_over: Option<usize>,
@@ -79,6 +85,10 @@ impl Ledger {
     pub fn grant(&self, lock: usize, token: Token) -> Option<&Grant> {
         self.grants[lock].iter().rfind(|grant| grant.token == token)
     }
+
+    fn grant_mut(&mut self, lock: usize, token: Token) -> Option<&mut Grant> {
+        self.grants[lock].iter_mut().rfind(|grant| grant.token == token)
+    }
 }
 
 pub struct Grant {
@@ -89,8 +99,10 @@ pub struct Grant {
     lease: Time,
     lock: LockUid,
     pub pod: PodUid,
-    epoch: Epoch,
     worked: bool,
+    traces: Traces,
+    /// The terms that were at work when its holder was first told, and why each may overlap it.
+    excused_beside: Option<Vec<(Token, Excuse)>>,
 }
 
 /// Something that acts as the holder of a slot.
@@ -114,5 +126,6 @@ pub enum Actor {
     Agent(usize),
     /// The container in this sandbox, which goes by its label.
     Pod(usize),
-    Outsider,
+    /// Another program on a shared key, which it took at this time.
+    Outsider(Time),
 }

@@ -1,8 +1,9 @@
-//! The checks made at every step. The `is_excused` functions are the limits in docs/simulator.md.
+//! The checks made at every step.
 
+use super::excuses::{Excuse, Traces};
 use super::{Actor, Check, Grant, Work};
-use crate::api::{LockStatus, Mode, Token};
-use crate::election::{Action, Input, KeyOperation, Label, Lock, Mark, Outcome};
+use crate::api::{LockStatus, Mode};
+use crate::election::{Action, Input, KeyOperation, Label, Lock, Mark, Notice, Outcome};
 use crate::models::lock_index;
 use crate::world::{SECOND, World};
 
@@ -14,10 +15,18 @@ impl World {
         if status.holder.as_ref() != status.terms.iter().min_by_key(|term| term.slot).map(|term| &term.pod) {
             problems.push((Check::Status, "the holder is not that of the lowest slot".to_owned()));
         }
+        for ended in lock.status.terms.iter().filter(|old| status.terms.iter().all(|it| it.token != old.token)) {
+            self.note_dropped(index, ended.token);
+        }
         // A deleted lock's terms are listed to say what is awaited, and are no grants.
         for term in status.terms.iter().filter(|term| !term.orphaned) {
             let token = term.token;
             if lock.status.terms.iter().any(|it| it.token == token && it.pod_uid == term.pod_uid) {
+                continue;
+            }
+            let known = self.ledger.grant(index, token).filter(|it| (&it.pod, &it.lock, it.slot) == (&term.pod_uid, &lock.uid, term.slot));
+            if known.is_some_and(|grant| self.api.restores.iter().any(|restore| grant.at <= *restore)) {
+                self.count("seen: term written back after a restore");
                 continue;
             }
             let rivals = status.terms.iter().filter(|it| it.slot == term.slot || it.pod_uid == term.pod_uid);
@@ -30,12 +39,15 @@ impl World {
                 problems
                     .push((Check::Status, format!("#{token} is granted though {} has no room", lock.uid)));
             }
-            if !self.ledger.keyed.contains(&token) {
+            if !self.ledger.keyed.contains_key(&token) {
                 problems.push((Check::Grant, format!("#{token} is granted without its Redis key")));
             }
             let mut earlier = self.ledger.grants[index].iter().filter(|it| it.token >= token);
-            if let Some(earlier) = earlier.find(|it| !self.is_excused_from_rising(it, lock)) {
+            let fell = earlier.clone().next().is_some();
+            if let Some(earlier) = earlier.find(|it| !self.may_fall_below(it, &lock.uid)) {
                 problems.push((Check::Token, format!("#{token} is granted after #{}", earlier.token)));
+            } else if fell {
+                self.count(Excuse::FallingToken.into());
             }
             self.count("seen: grant");
             self.ledger.grants[index].push(Grant {
@@ -46,18 +58,14 @@ impl World {
                 lease: u64::from(term.lease_duration_seconds) * SECOND,
                 lock: lock.uid.clone(),
                 pod: term.pod_uid.clone(),
-                epoch: self.api.record().map_or(Token::NONE, |record| record.epoch),
                 worked: false,
+                traces: Traces::default(),
+                excused_beside: None,
             });
         }
         for (check, detail) in problems {
             self.fail(check, detail);
         }
-    }
-
-    /// With both the lock and the controller's Lease lost, only the wall clocks order tokens.
-    fn is_excused_from_rising(&self, earlier: &Grant, lock: &Lock) -> bool {
-        earlier.lock != lock.uid && self.climate.wall_has_stepped && self.ledger.lease_lost_at.is_some()
     }
 
     /// Called when the controller has put the label on a pod.
@@ -98,7 +106,10 @@ impl World {
         let rivals = self.ledger.at_work.iter().filter(|it| it.lock == lock && it.slot == slot);
         for rival in rivals.copied().collect::<Vec<_>>() {
             match self.excuse_for_overlap(rival, work).or_else(|| self.excuse_for_overlap(work, rival)) {
-                Some(excuse) => self.count(excuse),
+                Some(excuse) => {
+                    note!(self, "work: {}", <&str>::from(excuse));
+                    self.count(excuse.into());
+                }
                 None => self.fail(Check::Overlap, format!("{work:?} begins beside {rival:?}")),
             }
         }
@@ -112,29 +123,6 @@ impl World {
         }
     }
 
-    fn excuse_for_overlap(&self, old: Work, new: Work) -> Option<&'static str> {
-        let grant = self.ledger.grant(old.lock, old.token)?;
-        let sandbox = match old.actor {
-            Actor::Agent(agent) => &self.sandboxes[self.agents[agent].sandbox],
-            Actor::Pod(sandbox) => &self.sandboxes[sandbox],
-            Actor::Outsider => return None,
-        };
-        let Some(next) = self.ledger.grant(new.lock, new.token) else {
-            // The outsider takes the key for up to 2 s.
-            let recent =
-                self.redis.lost_data_at.is_some_and(|at| self.now < at + grant.lease.max(2 * SECOND));
-            return (recent || self.redis.deposed.is_some()).then_some("excused: Redis lost a shared key");
-        };
-        let deleted_at = sandbox.deleted_at?;
-        if grant.mode == Mode::Pod && self.now >= deleted_at + grant.lease * 99 / 100 {
-            return Some("excused: a force-deleted pod outlived its lease");
-        }
-        let traceless = grant.at < next.at && grant.lock != next.lock && grant.epoch != next.epoch;
-        let quarantined = self.ledger.quarantines.get(&next.epoch) == Some(&true);
-        (traceless && (grant.lease > 6 * SECOND || quarantined))
-            .then_some("excused: every trace of a term was lost")
-    }
-
     pub fn note_forgeries_seen(&mut self, controller: usize, input: &Input) {
         let (Input::Pod(shown) | Input::MarkWritten(_, Outcome::Superseded(Some(shown)))) = input else {
             return;
@@ -145,7 +133,29 @@ impl World {
         }
     }
 
+    fn note_promise(&mut self, controller: usize, action: &Action) {
+        match action {
+            Action::Notify(session, Notice::Granted(promise) | Notice::Renewed(promise)) => {
+                let Some(agent) = self.controllers[controller].sessions.get(session) else { return };
+                let lock = self.agents[*agent].lock;
+                self.note_holder_told(controller, lock, promise.token);
+                self.note_promised(controller, lock, promise.token);
+            }
+            Action::WriteMark(write) => {
+                let (lock, Some(record)) = (lock_index(&write.lock.name), &write.mark.record) else { return };
+                if record.agent.is_none() {
+                    self.note_promised(controller, lock, record.token);
+                }
+                if record.agent.is_none() && write.mark.label == Label::Held {
+                    self.note_holder_told(controller, lock, record.token);
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub fn check_action(&mut self, controller: usize, action: &Action) {
+        self.note_promise(controller, action);
         match action {
             Action::WriteStatus(write) if lock_index(&write.lock.name) >= self.plans.len() => {
                 self.fail(Check::Status, format!("c{controller} writes to another installation's lock"));
@@ -159,8 +169,9 @@ impl World {
                     self.fail(Check::TwoActives, format!("c{controller} writes after c{other} took over"));
                 }
             }
-            Action::Key(request) if matches!(request.operation, KeyOperation::Claim(_)) => {
+            Action::Key(request) if matches!(request.operation, KeyOperation::Claim(..)) => {
                 let lock = lock_index(&request.lock.name);
+                self.note_claim(lock, request.token);
                 if self.plans[lock].modes != [Mode::Pod] || self.plans[lock].is_immediate() {
                     return;
                 }
@@ -189,7 +200,12 @@ impl World {
         }
         let mut others = self.controllers.iter().enumerate().filter(|(other, _)| *other != index);
         let Some((other, that)) = others.find(|(_, that)| that.is_active(self.now)) else { return };
-        if [this, that].iter().all(|it| self.ledger.quarantines.get(&it.epoch) != Some(&true)) {
+        if [this, that].iter().any(|it| self.ledger.quarantines.get(&it.epoch) == Some(&true)) {
+            return;
+        }
+        if self.is_hidden(index) || self.is_hidden(other) {
+            self.counts.insert(Excuse::TwoActives.into(), 1);
+        } else {
             self.fail(Check::TwoActives, format!("c{index} and c{other} both have authority"));
         }
     }

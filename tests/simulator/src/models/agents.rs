@@ -23,6 +23,8 @@ pub struct Agent {
     pub leaving: bool,
     /// While it is frozen: the notices that wait for it.
     pub backlog: Option<Vec<Notice>>,
+    /// Until when it was frozen, or when a fault last broke its connections.
+    pub troubled_until: Time,
     /// For each seat, the controller and the session.
     connections: [Option<(usize, SessionId)>; 3],
     alarm: Alarm,
@@ -41,6 +43,7 @@ impl World {
             valid_until: 0,
             leaving: false,
             backlog: None,
+            troubled_until: 0,
             connections: [None; 3],
             alarm: Alarm::default(),
         });
@@ -57,7 +60,7 @@ impl World {
         self.break_connections(index);
     }
 
-    fn agent_host(&self, index: usize) -> Host {
+    pub fn agent_host(&self, index: usize) -> Host {
         Host::Node(self.sandboxes[self.agents[index].sandbox].node)
     }
 
@@ -103,7 +106,7 @@ impl World {
         let Some(controller) = self.controller_at(seat).filter(|_| reached && awake) else {
             return self.after(700 * MS, move |world| world.connect(index, seat));
         };
-        let (session, agent) = (SessionId(self.api.next_version()), &mut self.agents[index]);
+        let (session, agent) = (SessionId(self.next_serial()), &mut self.agents[index]);
         agent.connections[seat] = Some((controller, session));
         let sandbox = &self.sandboxes[agent.sandbox];
         let identity = Identity {
@@ -134,6 +137,7 @@ impl World {
     }
 
     pub fn break_connections(&mut self, index: usize) {
+        self.agents[index].troubled_until = self.agents[index].troubled_until.max(self.now);
         for (controller, session) in self.agents[index].connections.into_iter().flatten() {
             self.break_connection(index, controller, session);
         }

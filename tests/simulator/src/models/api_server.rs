@@ -23,7 +23,10 @@ impl Kind {
 /// The pods' objects are kept in their [`Sandbox`](super::Sandbox).
 #[derive(Default)]
 pub struct ApiServer {
-    version: Version,
+    pub version: Version,
+    /// When etcd was restored.
+    pub restores: Vec<Time>,
+    pub restoring_until: Time,
     pub locks: [Option<Lock>; 2],
     pub lease: Option<LeaseView>,
     pub logs: [Vec<Input>; Kind::ALL.len()],
@@ -118,7 +121,11 @@ impl World {
         let was_labelled = pod.mark(&write.lock.name).is_some_and(|mark| mark.label == Label::Held);
         let lock = lock_index(&write.lock.name);
         self.sandboxes[sandbox].forged[lock] = None;
-        self.edit_pod(sandbox, |pod| set_mark(pod, &write.lock.name, write.mark.clone()));
+        self.note_record_replaced(lock, sandbox, &write.mark);
+        self.edit_pod(sandbox, |pod| {
+            set_mark(pod, &write.lock.name, write.mark.clone());
+            pod.files.iter_mut().for_each(|files| files.generation += i64::from(write.nudge));
+        });
         if write.mark.label == Label::Held && !was_labelled {
             self.check_label(lock, sandbox, &write.mark);
         }
@@ -140,6 +147,10 @@ impl World {
             && record.active.as_ref().is_some_and(|it| it.id == self.controllers[writer].id)
         {
             self.ledger.last_to_take_over = Some(writer);
+            self.count("seen: takeover");
+        }
+        if record.active.as_ref().is_some_and(|it| it.id == self.controllers[writer].id) {
+            self.controllers[writer].renewed_at = self.now;
         }
         self.ledger.quarantines.insert(record.epoch, record.quarantine.is_some());
         LeaseAnswer::Written(self.store_lease(Some(record)))

@@ -10,11 +10,11 @@ use super::{Host, Kind, NAMESPACE};
 use crate::api::LockKey;
 use crate::checks::Check;
 use crate::election::{
-    Action, Epoch, Input, KeyOperation, KeyReply, KeyRequest, LeaseAnswer, MarkWrite, Member, Now, Outcome,
+    Action, Epoch, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, Member, Now, Outcome,
     Replica, SessionId, Settings, SharedKeyRule, WaitId,
 };
 use crate::trace;
-use crate::world::{MS, SECOND, Time, World, micros};
+use crate::world::{MS, SECOND, Time, World};
 
 const API_TIMEOUT: Time = 5 * SECOND;
 const LEASE_TIMEOUT: Time = 2 * SECOND;
@@ -29,6 +29,13 @@ pub struct Controller {
     pub seat: usize,
     pub clock: Clock,
     pub epoch: Epoch,
+    pub started_at: Time,
+    /// When it last took over, or got the Lease back after a gap.
+    pub listed_at: Time,
+    /// When the API server last took a Lease from it that names it as the active.
+    pub renewed_at: Time,
+    /// Until when it was frozen, or one of its watches stalled.
+    pub troubled_until: Time,
     pub watches: [Watch; Kind::ALL.len()],
     /// The agent on each connection.
     pub sessions: BTreeMap<SessionId, usize>,
@@ -41,6 +48,10 @@ pub struct Controller {
 impl Controller {
     pub fn is_alive(&self) -> bool {
         self.rules.is_some()
+    }
+
+    pub fn trouble_until(&mut self, until: Time) {
+        self.troubled_until = self.troubled_until.max(until);
     }
 
     pub fn host(&self) -> Host {
@@ -75,6 +86,10 @@ impl World {
             seat,
             clock: Clock::new(&mut self.dice),
             epoch: Epoch::NONE,
+            started_at: self.now,
+            listed_at: 0,
+            renewed_at: 0,
+            troubled_until: 0,
             watches: Default::default(),
             sessions: BTreeMap::new(),
             waits: BTreeSet::new(),
@@ -102,6 +117,7 @@ impl World {
 
     pub fn freeze_controller(&mut self, index: usize, span: Time) {
         self.controllers[index].backlog.get_or_insert_default();
+        self.controllers[index].trouble_until(self.now + span);
         self.after(span, move |world| world.thaw_controller(index));
     }
 
@@ -176,10 +192,9 @@ impl World {
         let host = self.controllers[index].host();
         let lease_failed = || Some(Input::LeaseAnswered(LeaseAnswer::Failed));
         match action {
-            Action::Resync(epoch) => {
-                self.controllers[index].epoch = epoch;
-                self.count("seen: takeover");
-                self.resync(index, epoch);
+            Action::Resync(list) => {
+                self.controllers[index].listed_at = self.now;
+                self.resync(index, list);
             }
             Action::AwaitNodeHeartbeat(lock, wait, node) => {
                 self.controllers[index].waits.insert(wait);
@@ -204,6 +219,9 @@ impl World {
                 Input::LeaseAnswered(world.read_lease())
             }),
             Action::WriteLease(base, record) => {
+                if record.active.as_ref().is_some_and(|it| it.id == self.controllers[index].id) {
+                    self.controllers[index].epoch = record.epoch;
+                }
                 self.call(index, Host::Api, LEASE_TIMEOUT, lease_failed(), move |world| {
                     Input::LeaseAnswered(world.apply_lease(index, base, *record))
                 });
@@ -233,21 +251,26 @@ impl World {
         self.after(delay, move |world| world.tell_controller(index, failed));
         let reached = self.travel(self.controllers[index].host(), Host::Api).is_some();
         if reached && self.dice.percent(self.api.applied_while_hanging) {
-            self.within(micros(self.options.latest_write), move |world| drop(world.apply_mark(&write)));
+            let restores = self.api.restores.len();
+            self.within(self.latest_write, move |world| {
+                if world.api.restores.len() == restores {
+                    world.apply_mark(&write);
+                }
+            });
         }
     }
 
     fn use_key(&mut self, index: usize, request: KeyRequest) {
         let host = self.controllers[index].host();
-        let answered = matches!(request.operation, KeyOperation::Claim(_) | KeyOperation::Extend(_));
+        let answered = matches!(request.operation, KeyOperation::Claim(..) | KeyOperation::Extend(_));
         let failed =
             answered.then(|| Input::KeyDone(request.clone(), Err("Redis is unavailable".to_owned())));
         let run = move |request: KeyRequest| {
             move |world: &mut Self| {
-                let reply = world.redis.store_of(host).run(&request, world.now);
-                if matches!(reply, KeyReply::Kept | KeyReply::Taken) {
-                    world.ledger.keyed.insert(request.token);
-                }
+                let store = world.redis.store_of(host);
+                let before = store.get(&request.key, world.now).map(|(value, _)| value.clone());
+                let reply = store.run(&request, world.now);
+                world.note_key_used(&request, before, reply);
                 Input::KeyDone(request, Ok(reply))
             }
         };
@@ -269,12 +292,12 @@ impl World {
     ) {
         let host = self.controllers[index].host();
         let trapped = self.network.sprung;
-        let out = self.travel(host, server).map(|out| out.min(micros(self.options.latest_write)));
+        let out = self.travel(host, server).map(|out| out.min(self.latest_write));
         let back = out.and_then(|out| self.travel(server, host).filter(|back| out + back < timeout));
         // A proxy may answer with an error while the request goes on.
         let back = back
             .filter(|_| failed.is_some() && !self.noise_strikes(5) && !(trapped && self.dice.percent(30)));
-        if let Some(failed) = failed.filter(|_| back.is_none()) {
+        if let Some(failed) = failed.clone().filter(|_| back.is_none()) {
             let delay = self.dice.pick(&[5 * MS, timeout]);
             self.after(delay, move |world| world.tell_controller(index, failed));
             if out.is_some() {
@@ -282,9 +305,12 @@ impl World {
             }
         }
         let Some(out) = out else { return };
+        let restores = self.api.restores.len();
         self.after(out, move |world| {
-            let answer = serve(world);
-            if let Some(back) = back {
+            // A request that the API server was holding is lost when that is stopped for a restore.
+            let lost = server == Host::Api && world.api.restores.len() != restores;
+            let answer = if lost { failed } else { Some(serve(world)) };
+            if let Some((back, answer)) = back.zip(answer) {
                 world.after(back, move |world| world.tell_controller(index, answer));
             }
         });

@@ -8,14 +8,17 @@ use crate::world::{MS, SECOND, Time, World};
 
 /// Shorter than a real kubelet's, to keep runs short.
 const HEARTBEAT_INTERVAL: Time = 2500 * MS;
-/// The rules assume that a kubelet which renews its Lease delivers earlier changes within one lease.
-const DELIVERY_AFTER_HEARTBEAT: Time = 900 * MS;
+/// How long a change takes to reach a pod once its kubelet has taken it up; or, for a pod that watches the API
+/// server itself, once its node is in touch. The rules assume that this is less than a lease.
+const DELIVERY: Time = 900 * MS;
 
 #[derive(Default)]
 pub struct Node {
     pub beats: u64,
     /// Until then, the kubelet notices changes only when it renews its Lease.
     pub sluggish_until: Time,
+    /// Until then, the kubelet renews its Lease but takes up no change to a pod.
+    pub stalled_until: Time,
 }
 
 pub fn node_index(node: &NodeName) -> usize {
@@ -34,7 +37,9 @@ pub struct Sandbox {
     pub container: Container,
     pub unready: bool,
     pub terminated_agents: Vec<AgentId>,
-    /// For each lock, the label in the downward API's file, by its token; [`Token::NONE`] if forged.
+    /// It reads its role through the downward API. Otherwise it watches its own object.
+    pub has_files: bool,
+    /// For each lock, the label as the pod last saw it, by its token; [`Token::NONE`] if forged.
     pub files: [Option<Token>; 2],
     /// For each lock, while the label is hand-made: the controllers that have been shown it.
     pub forged: [Option<Vec<usize>>; 2],
@@ -63,7 +68,7 @@ impl World {
             self.nodes[node].beats += 1;
             for sandbox in 0..self.sandboxes.len() {
                 if self.sandboxes[sandbox].node == node && self.sandboxes[sandbox].syncing {
-                    let delay = self.dice.within(0..DELIVERY_AFTER_HEARTBEAT);
+                    let delay = self.dice.within(0..DELIVERY);
                     self.after(delay, move |world| world.sync_pod(sandbox));
                 }
             }
@@ -86,6 +91,13 @@ impl World {
 
     fn sync_pod(&mut self, index: usize) {
         let sandbox = &mut self.sandboxes[index];
+        if self.now < self.nodes[sandbox.node].stalled_until {
+            // It stays due, so a later heartbeat catches up.
+            if !sandbox.has_files {
+                self.project_labels(index);
+            }
+            return;
+        }
         sandbox.syncing = false;
         let grace = sandbox.object.as_ref().map_or(Some(2), |pod| pod.terminating);
         match (grace, sandbox.container) {
@@ -97,13 +109,13 @@ impl World {
             (Some(_), Container::Waiting | Container::Crashed) => sandbox.container = Container::Finished,
             (Some(_), Container::Finished) => self.within(800 * MS, move |world| world.remove_pod(index)),
             // A label change never reaches the file of a terminating pod.
-            (Some(_), Container::Stopping) => {}
-            (None, container) => {
+            (_, Container::Stopping) => {}
+            (None, Container::Waiting) => {
                 self.project_labels(index);
-                if container == Container::Waiting {
-                    self.start_container(index);
-                }
+                self.start_container(index);
             }
+            (None, _) if sandbox.has_files => self.take_up_change(index),
+            (None, _) => self.project_labels(index),
         }
         let sandbox = &self.sandboxes[index];
         let life = match sandbox.container {
@@ -116,7 +128,16 @@ impl World {
         self.edit_pod(index, |pod| (pod.life, pod.terminated_agents) = (life, terminated));
     }
 
+    /// The kubelet reports the generation first, and rewrites the files afterwards.
+    fn take_up_change(&mut self, index: usize) {
+        self.edit_pod(index, |pod| pod.files.iter_mut().for_each(|files| files.synced = Some(files.generation)));
+        self.within(DELIVERY, move |world| world.project_labels(index));
+    }
+
     fn project_labels(&mut self, index: usize) {
+        if self.sandboxes[index].object.as_ref().is_none_or(|pod| pod.terminating.is_some()) {
+            return;
+        }
         for lock in 0..self.plans.len() {
             let sandbox = &mut self.sandboxes[index];
             let mark = sandbox.object.as_ref().and_then(|pod| pod.mark(&self.plans[lock].key.name));

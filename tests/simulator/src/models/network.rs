@@ -1,7 +1,7 @@
 //! Links that delay and lose messages, each direction on its own.
 
 use crate::election::{Action, Label, Notice};
-use crate::world::{MS, SECOND, Time, World, micros};
+use crate::world::{MS, SECOND, Time, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Host {
@@ -72,6 +72,15 @@ impl Network {
         self.traps.retain(|trap| *trap != kind);
     }
 
+    /// Ends every fault now.
+    pub fn mend(&mut self, now: Time) {
+        for link in self.links.iter_mut().flatten() {
+            (link.cut_until, link.slow_until) = (link.cut_until.min(now), link.slow_until.min(now));
+        }
+        self.noisy_until = self.noisy_until.min(now);
+        self.traps.clear();
+    }
+
     pub fn link(&mut self, from: Host, to: Host) -> &mut Link {
         &mut self.links[from.index()][to.index()]
     }
@@ -98,6 +107,15 @@ impl World {
         (link.slow_until, link.longest_delay) = (self.now + span, longest_delay);
     }
 
+    /// Whether every message between these two has been passing promptly since `since`.
+    pub fn has_been_clear(&self, a: Host, b: Host, since: Time) -> bool {
+        let is_clear = |from: Host, to: Host| {
+            let link = &self.network.links[from.index()][to.index()];
+            link.cut_until.max(link.slow_until + link.longest_delay) <= since
+        };
+        is_clear(a, b) && is_clear(b, a) && self.network.noisy_until <= since
+    }
+
     pub fn noise_strikes(&mut self, percent: u64) -> bool {
         self.now < self.network.noisy_until && self.dice.percent(percent)
     }
@@ -110,7 +128,7 @@ impl World {
             return None;
         }
         if std::mem::take(&mut self.network.sprung) {
-            let longest = self.dice.pick(&[2 * SECOND, micros(self.options.latest_write)]);
+            let longest = self.dice.pick(&[2 * SECOND, self.latest_write]);
             return Some(self.dice.within(0..longest.max(1))).filter(|_| self.dice.percent(70));
         }
         let longest = if self.now < link.slow_until {

@@ -15,8 +15,10 @@ pub struct Redis {
     pub snapshot: Store,
     /// A deposed primary, and the replicas that still use it.
     pub deposed: Option<(Store, Vec<Host>)>,
-    /// When Redis last lost a write that it had acknowledged.
-    pub lost_data_at: Option<Time>,
+    /// When Redis last lost its data, or was split.
+    pub troubled_at: Option<Time>,
+    /// The values that it has lost, each with the time until which it had promised to keep it.
+    pub lost: Vec<(Value, Time)>,
 }
 
 #[derive(Clone, Default)]
@@ -44,12 +46,18 @@ impl Store {
             (Some((found, _)), KeyOperation::Release) if found == value => (KeyReply::Kept, now),
             (
                 Some((found, expires)),
-                KeyOperation::Claim(lease) | KeyOperation::Renew(lease) | KeyOperation::Extend(lease),
+                KeyOperation::Claim(lease, _) | KeyOperation::Renew(lease) | KeyOperation::Extend(lease),
             ) if found == value => (KeyReply::Kept, expires.max(now + micros(lease))),
-            (None, KeyOperation::Claim(lease) | KeyOperation::Renew(lease)) => {
+            (None, KeyOperation::Claim(lease, _) | KeyOperation::Renew(lease)) => {
                 (KeyReply::Taken, now + micros(lease))
             }
-            (Some((Value::Term(uid, token), _)), KeyOperation::Claim(lease) | KeyOperation::Renew(lease))
+            (Some((Value::Term(uid, token), expires)), KeyOperation::Claim(lease, over)) if uid == request.uid => {
+                if token != over {
+                    return KeyReply::OtherTerm(token, Duration::from_micros(expires - now));
+                }
+                (KeyReply::Taken, now + micros(lease))
+            }
+            (Some((Value::Term(uid, token), _)), KeyOperation::Renew(lease))
                 if uid == request.uid && token < request.token =>
             {
                 (KeyReply::Taken, now + micros(lease))
@@ -80,7 +88,15 @@ impl Redis {
 
 impl World {
     pub fn replace_redis(&mut self, store: Store) {
-        (self.redis.primary, self.redis.lost_data_at) = (store, Some(self.now));
+        let replaced = std::mem::replace(&mut self.redis.primary, store);
+        self.discard(replaced);
+    }
+
+    fn discard(&mut self, store: Store) {
+        let lost = store.keys.into_iter().filter(|(key, kept)| self.redis.primary.keys.get(key) != Some(kept));
+        let lost: Vec<_> = lost.map(|(_, value)| value).collect();
+        self.redis.lost.extend(lost);
+        self.redis.troubled_at = Some(self.now);
     }
 
     pub fn flush_redis(&mut self) {
@@ -93,8 +109,8 @@ impl World {
     }
 
     pub fn join_redis(&mut self) {
-        if self.redis.deposed.take().is_some() {
-            self.redis.lost_data_at = Some(self.now);
+        if let Some((deposed, _)) = self.redis.deposed.take() {
+            self.discard(deposed);
         }
     }
 
@@ -107,9 +123,10 @@ impl World {
         let (value, time_to_live) = (Value::Outsider(self.now), self.dice.within(100 * MS..2 * SECOND));
         self.redis.primary.keys.insert(key.clone(), (value.clone(), self.now + time_to_live));
         self.count("seen: outsider took a shared key");
-        self.begin_work(Work::new(Actor::Outsider, lock, 0, Token::NONE));
+        let actor = Actor::Outsider(self.now);
+        self.begin_work(Work::new(actor, lock, 0, Token::NONE));
         self.within(time_to_live, move |world| {
-            world.end_work(Actor::Outsider, lock);
+            world.end_work(actor, lock);
             world.redis.primary.keys.retain(|name, (found, _)| *name != key || *found != value);
             world.within(8 * SECOND, move |world| world.contend_as_outsider(lock));
         });

@@ -3,7 +3,7 @@
 use super::api_server::set_mark;
 use super::{Kind, Sandbox};
 use crate::api::{LockKey, LockName, LockSpec, LockStatus, Mode, PodMode, Selector, Takeover};
-use crate::election::{Input, Label, Lock, Mark, Pod, Priority};
+use crate::election::{Files, Input, Label, Lock, Mark, Pod, Priority};
 use crate::world::{SECOND, World};
 
 pub const NAMESPACE: &str = "ns";
@@ -36,6 +36,7 @@ impl World {
         if self.api.locks[index].is_some() {
             return;
         }
+        let serial = self.next_serial();
         let (plan, dice) = (&self.plans[index], &mut self.dice);
         let (mode, by_name) = (dice.pick(plan.modes), dice.percent(50));
         let selector =
@@ -51,7 +52,7 @@ impl World {
             slots: dice.pick(plan.slots),
             shared_key: plan.shared_key.clone(),
         };
-        let (key, uid) = (plan.key.clone(), format!("l{index}.{}", self.api.next_version()).into());
+        let (key, uid) = (plan.key.clone(), format!("l{index}.{serial}").into());
         note!(self, "user: creates {uid}: {spec:?}");
         let status = LockStatus::default();
         self.store_lock(Lock { key, uid, version: 0, generation: 1, handover: None, spec, status });
@@ -83,6 +84,9 @@ impl World {
     }
 
     pub fn create_pod(&mut self, name: usize) {
+        if self.pods().any(|(index, _)| self.sandboxes[index].name == name) {
+            return;
+        }
         let (index, node) = (self.sandboxes.len(), self.dice.index(self.nodes.len()));
         let pod = Pod {
             namespace: NAMESPACE.into(),
@@ -92,10 +96,12 @@ impl World {
             node: Some(format!("n{node}").into()),
             labels: [("app", "web")].into_iter().collect(),
             priority: Priority::Of(self.dice.pick(&[0, 0, 1])),
+            files: self.dice.percent(70).then_some(Files { generation: 1, synced: Some(1) }),
             ..Pod::default()
         };
         note!(self, "user: creates {} on Node({node})", pod.uid);
-        self.sandboxes.push(Sandbox { name, uid: pod.uid.clone(), node, ..Sandbox::default() });
+        let has_files = pod.files.is_some();
+        self.sandboxes.push(Sandbox { name, uid: pod.uid.clone(), node, has_files, ..Sandbox::default() });
         self.store_pod(index, pod);
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Host, Kind};
-use crate::election::{Epoch, Input};
+use crate::election::{Input, ListId};
 use crate::world::{MS, Time, World};
 
 const RETRY: Time = 400 * MS;
@@ -17,8 +17,8 @@ pub struct Watch {
     /// For each UID that was reported, how to report its deletion.
     reported: BTreeMap<String, Input>,
     /// The resync that the next list answers, and the one that the last list did.
-    asked: Option<Epoch>,
-    answered: Option<Epoch>,
+    asked: Option<ListId>,
+    answered: Option<ListId>,
 }
 
 fn deletion_of(input: &Input) -> Option<(String, Input)> {
@@ -44,6 +44,13 @@ impl World {
         let watch = self.watch(controller, kind);
         watch.stalled_until = until;
         watch.position.take_if(|_| expires);
+        self.controllers[controller].trouble_until(until);
+    }
+
+    /// The API server has gone away, so the next thing that this watch gets is a list.
+    pub fn break_watch(&mut self, controller: usize, kind: Kind) {
+        self.watch(controller, kind).position = None;
+        self.feed_watch(controller, kind);
     }
 
     pub fn unstall_watches(&mut self) {
@@ -51,10 +58,10 @@ impl World {
         watches.for_each(|watch| watch.stalled_until = 0);
     }
 
-    pub fn resync(&mut self, controller: usize, epoch: Epoch) {
+    pub fn resync(&mut self, controller: usize, list: ListId) {
         for kind in [Kind::Locks, Kind::Pods] {
             let watch = self.watch(controller, kind);
-            (watch.position, watch.asked, watch.stalled_until) = (None, Some(epoch), 0);
+            (watch.position, watch.asked, watch.stalled_until) = (None, Some(list), 0);
             self.feed_watch(controller, kind);
         }
     }
@@ -100,7 +107,7 @@ impl World {
         found
     }
 
-    fn deliver_changes(&mut self, controller: usize, kind: Kind, changes: Vec<Input>, asked: Option<Epoch>) {
+    fn deliver_changes(&mut self, controller: usize, kind: Kind, changes: Vec<Input>, asked: Option<ListId>) {
         for change in changes {
             let reported = &mut self.watch(controller, kind).reported;
             match &change {
@@ -110,10 +117,10 @@ impl World {
             }
             self.tell_controller(controller, change);
         }
-        if let Some(epoch) = asked {
+        if let Some(list) = asked {
             self.watch(controller, kind).answered = asked;
             if [Kind::Locks, Kind::Pods].iter().all(|kind| self.watch(controller, *kind).answered == asked) {
-                self.tell_controller(controller, Input::Synced(epoch, None));
+                self.tell_controller(controller, Input::Synced(list, None));
             }
         }
         self.watch(controller, kind).busy = false;

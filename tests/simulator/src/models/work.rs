@@ -28,7 +28,7 @@ impl World {
                 self.fail(Check::Resumed, format!("a{index} extends a term that has lapsed"));
             }
             Effect::Extend(until) => agent.valid_until = agent.clock.when(until),
-            Effect::Drain(_) => self.drain(index),
+            Effect::Drain { .. } => self.drain(index),
             Effect::Expiring => {
                 self.ledger.interruptions += 1;
                 self.count("seen: work told that its lease is running out");
@@ -126,6 +126,7 @@ impl World {
             return;
         }
         self.agents[index].backlog = Some(Vec::new());
+        self.agents[index].troubled_until = self.now + span;
         let until = self.agents[index].valid_until;
         if until < self.now + span {
             self.stop_job_after(index, until.saturating_sub(self.now) + TIME_TO_DIE);

@@ -4,7 +4,7 @@ use strum::VariantArray;
 
 use super::faults::{Fault, LONGEST_FAULT};
 use crate::models::{Host, Kind};
-use crate::world::{MS, SECOND, Time, World, micros};
+use crate::world::{MS, SECOND, Time, World};
 
 const MOST_REPLICAS: usize = 3;
 
@@ -31,6 +31,8 @@ pub enum Aim {
     Indecision,
     /// Terms come and go while writes to pods hang, and the active changes or its watch of pods stalls.
     HungWebhook,
+    /// Terms and actives change after a snapshot, and etcd is restored to it while a holder is hard to reach.
+    Restore,
 }
 
 impl World {
@@ -101,6 +103,7 @@ impl World {
                 self.within(3 * SECOND, move |world| world.lose_active(active, span));
             }
             Aim::HungWebhook => self.hang_webhook(active, span),
+            Aim::Restore => self.restore_amid_changes(active, span),
             Aim::Succession => {
                 for controller in 0..self.controllers.len() {
                     let kind = self.dice.pick(&Kind::ALL);
@@ -141,7 +144,7 @@ impl World {
     }
 
     fn delay_writes(&mut self, host: Host, span: Time) {
-        self.slow_down(host, Host::Api, micros(self.options.latest_write), span);
+        self.slow_down(host, Host::Api, self.latest_write, span);
     }
 
     fn lose_active(&mut self, active: usize, span: Time) {
@@ -197,6 +200,19 @@ impl World {
             world.delete_lock(lock);
             world.within(SECOND, move |world| world.create_lock(lock));
             world.within(3 * SECOND, Self::flush_redis);
+        });
+    }
+
+    fn restore_amid_changes(&mut self, active: usize, span: Time) {
+        let (age, restart) = (self.dice.within(200 * MS..10 * SECOND), self.dice.percent(50));
+        self.restore_etcd_after(age, restart);
+        self.disturb_term(active);
+        self.sometime(age, &[Fault::WorkExited, Fault::PodDeleted, Fault::LockDeleted], None);
+        self.sometime(age, &[Fault::ControllerKilled, Fault::ControllerCutOff, Fault::WorkExited], None);
+        self.after(age, move |world| {
+            let faults = &[Fault::NodeCutOff, Fault::RedisFlushed, Fault::ControllerCutFromAgents, Fault::KubeletStalled];
+            world.sometime(span / 4, faults, None);
+            world.sometime(span / 4, faults, None);
         });
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::faults::Fault::{
     self, AgentFrozen, ControllerCutFromApi, ControllerCutFromRedis, ControllerKilled, ControllerShutDown,
-    GrantHeld, KubeletSluggish, LabelWriteHeld, LeaseDeleted, LockSuspended, NodeCutOff, PodDeleted,
+    GrantHeld, KubeletSluggish, KubeletStalled, LabelWriteHeld, LeaseDeleted, LockSuspended, NodeCutOff, PodDeleted, PodForceDeleted,
     PodFinished, PodUnready, PodWritesHung, PodWritesRefused, RedisFlushed, StatusWriteHeld, TakeoverHeld,
     WorkExited,
 };
@@ -67,6 +67,20 @@ const CLOCK_AHEAD: Step = Do(|world, cast| {
     world.climate.wall_offsets[cast.active.index() - Host::Replica(0).index()] = 3600 * SECOND.cast_signed();
     world.climate.wall_has_stepped = true;
 });
+/// The restore follows the snapshot by `SNAPSHOT_AGE`.
+const SNAPSHOT: Step = Do(|world, _| world.restore_etcd_after(SNAPSHOT_AGE, false));
+const SNAPSHOT_FOR_A_COLD_START: Step = Do(|world, _| world.restore_etcd_after(SNAPSHOT_AGE, true));
+const SNAPSHOT_AGE: Time = 5 * SECOND;
+/// Everything that records the holder's term goes at once.
+const WIPE: Step = Do(|world, _| {
+    for fault in [PodForceDeleted, ControllerKilled, RedisFlushed] {
+        world.inflict(fault, world.active(), 0);
+    }
+    world.delete_lock(0);
+    world.create_lock(0);
+});
+/// Its kubelet hears nothing, so the holder's work goes on when its pod is deleted.
+const DEAF_KUBELET: Step = Hit(KubeletStalled, LONG);
 const SLOW_NOTICES: Step = Do(|world, cast| world.slow_down(cast.active, cast.holder, 2 * SECOND, LONG));
 const FORGE_LABELS: Step =
     Do(|world, _| (0..world.sandboxes.len()).for_each(|sandbox| _ = world.forge_label(sandbox, 0)));
@@ -172,6 +186,38 @@ pub const DRILLS: &[Drill] = &[
         Do(|world, cast| world.cut(Host::Api, cast.active, LONG)),
         HitStandby(ControllerCutFromApi, LONG), Do(|world, _| world.separate(&[Host::Replica(2)], &[Host::Redis], LONG)),
     ]),
+    agents("drill: a term is wiped while its agent is heard", &[12], &[DEAF_KUBELET, WIPE]),
+    Drill { replicas: 3, ..agents("drill: a term is wiped, and only a standby hears its agent", &[12], &[
+        DEAF_KUBELET, Do(|world, cast| world.separate(&[cast.holder], &[cast.standby], LONG)), WIPE,
+    ]) },
+    agents("drill: etcd is restored under running controllers", &[6, 12], &[SNAPSHOT, NEXT_TERM]),
+    agents("drill: only its agent knows of a term after a restore", &[12], &[
+        SNAPSHOT_FOR_A_COLD_START, NEXT_TERM, Wait(SNAPSHOT_AGE), FLUSH,
+    ]),
+    agents("drill: only its key shows a term after a restore", &[12], &[
+        SNAPSHOT_FOR_A_COLD_START, NEXT_TERM, Wait(SNAPSHOT_AGE - 200 * MS), Hit(NodeCutOff, LONG),
+    ]),
+    agents("drill: a restore brings back a Lease that was yielded", &[12], &[
+        OUTLAST_QUARANTINE, HitStandby(ControllerCutFromApi, SECOND), HAND_OVER_AUTHORITY, MOMENT, SNAPSHOT_FOR_A_COLD_START,
+        Wait(3500 * MS), NEXT_TERM, Wait(1500 * MS), FLUSH,
+    ]),
+    agents("drill: a restore hides an active that came and went", &[6], &[
+        OUTLAST_QUARANTINE, Do(|world, cast| world.separate(&[cast.active], &Host::ALL, 7 * SECOND)),
+        Do(|world, cast| world.separate(&[cast.holder], &[cast.active], LONG)), SNAPSHOT,
+    ]),
+    Drill { slots: &[3], ..agents("drill: holders swap slots while their old records stay", &[2], &[
+        Hit(PodWritesRefused, 3 * SECOND), Hit(LockSuspended, 2 * SECOND),
+        Do(|world, _| (0..world.agents.len()).for_each(|agent| world.stop_job_after(agent, (3 - agent as Time % 3) * 100 * MS))),
+    ]) },
+    pods("drill: a kubelet beats but takes up no change", &[
+        Hit(KubeletStalled, LONG), Do(|world, _| {
+            let token = world.api.locks[0].as_ref().and_then(|lock| lock.status.token).unwrap_or_default();
+            world.request_handover(0, token.to_string());
+        }),
+    ]),
+    pods("drill: a label lands on a pod whose term is ending", &[
+        Hit(LabelWriteHeld, 0), Hit(PodFinished, 0), Wait(1400 * MS), HAND_OVER_AUTHORITY, Hit(LockSuspended, 200 * MS),
+    ]),
     pods("drill: a terminating holder is suspended", &[Hit(PodDeleted, 0), MOMENT, Hit(LockSuspended, 200 * MS)]),
     pods("drill: a label cannot be taken off", &[
         Hit(PodWritesRefused, 4 * SECOND), Hit(PodUnready, LONG), MOMENT, Hit(KubeletSluggish, LONG),
@@ -223,6 +269,6 @@ impl World {
         }
         self.pass(LONG);
         self.calm();
-        self.expect_rest(CALM_BOUND, QUIET);
+        self.expect_rest(self.latest_write + CALM_BOUND, QUIET);
     }
 }

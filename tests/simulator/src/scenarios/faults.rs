@@ -3,7 +3,7 @@
 use crate::checks::Actor;
 use crate::election::{Input, Life, Priority};
 use crate::models::{Host, Kind, POD_NAMES, Trap};
-use crate::world::{MS, SECOND, Time, World, micros};
+use crate::world::{MS, SECOND, Time, World};
 
 pub const LONGEST_FAULT: Time = 25 * SECOND;
 
@@ -23,6 +23,7 @@ pub enum Fault {
     ApiRepliesLate,
 
     ApiDown,
+    EtcdRestored,
     PodWritesRefused,
     PodWritesHung,
     LabelWriteHeld,
@@ -44,6 +45,7 @@ pub enum Fault {
     NodeLost,
     NodeCutFromApi,
     KubeletSluggish,
+    KubeletStalled,
     NodeCordoned,
     PodDeleted,
     PodForceDeleted,
@@ -133,7 +135,7 @@ impl World {
                 let kind = self.dice.pick(&Kind::ALL);
                 self.stall_watch(index, kind, span);
             }
-            Fault::ApiWritesLate => self.slow_down(host, Host::Api, micros(self.options.latest_write), span),
+            Fault::ApiWritesLate => self.slow_down(host, Host::Api, self.latest_write, span),
             Fault::ApiRepliesLate => self.slow_down(Host::Api, host, 1200 * MS, span),
             _ => return None,
         }
@@ -144,6 +146,10 @@ impl World {
     fn hit_services(&mut self, fault: Fault, span: Time) -> Option<()> {
         match fault {
             Fault::ApiDown => self.separate(&[Host::Api], &Host::ALL, span),
+            Fault::EtcdRestored => {
+                let restart = self.dice.percent(40);
+                self.restore_etcd_after(span / 2, restart);
+            }
             Fault::LabelWriteHeld => self.network.traps.push(Trap::Label),
             Fault::StatusWriteHeld => self.network.traps.push(Trap::Status),
             Fault::TakeoverHeld => self.network.traps.push(Trap::Takeover),
@@ -206,6 +212,7 @@ impl World {
             }
             Fault::NodeCutFromApi => self.separate(&[Host::Node(node)], &[Host::Api], span),
             Fault::KubeletSluggish => self.nodes[node].sluggish_until = self.now + span,
+            Fault::KubeletStalled => self.nodes[node].stalled_until = self.now + span,
             Fault::NodeCordoned => {
                 let cordoned = self.dice.percent(70);
                 for controller in 0..self.controllers.len() {

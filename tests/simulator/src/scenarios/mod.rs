@@ -12,7 +12,7 @@ use strum::VariantArray;
 
 use crate::api::{Eligibility, LockKey, Mode, PodMode, Takeover};
 use crate::election::{Action, Notice, Priority};
-use crate::models::{NAMESPACE, Network, POD_NAMES, Plan};
+use crate::models::{Host, NAMESPACE, POD_NAMES, Plan};
 use crate::world::{MS, SECOND, Time, World, micros};
 
 /// After the faults and any quarantine: time for the longest fault, drain, grace period and two leases.
@@ -27,6 +27,8 @@ pub struct Climate {
     pub extension_limit: Duration,
     /// Faults are on.
     pub stormy: bool,
+    /// The calm has begun.
+    pub is_over: bool,
     /// The percentage of work that ends by itself during the storm.
     pub short_jobs: u64,
     pub longest_drain: Time,
@@ -129,7 +131,7 @@ impl World {
             self.pass(pause);
         }
         self.calm();
-        self.expect_rest(micros(self.climate.extension_limit) + CALM_BOUND, QUIET);
+        self.expect_rest(micros(self.climate.extension_limit) + self.latest_write + CALM_BOUND, QUIET);
     }
 
     /// Strikes just as a controller takes a step that is only half done.
@@ -147,8 +149,10 @@ impl World {
 
     fn calm(&mut self) {
         note!(self, "calm: the faults are over");
-        self.climate.stormy = false;
-        self.network = Network::default();
+        (self.climate.stormy, self.climate.is_over) = (false, true);
+        self.network.mend(self.now);
+        self.separate(&[Host::Api], &Host::ALL, self.api.restoring_until.saturating_sub(self.now));
+        self.nodes.iter_mut().for_each(|node| node.stalled_until = 0);
         (self.api.refusing_until, self.api.hanging_until) = (0, 0);
         self.join_redis();
         self.unstall_watches();

@@ -18,8 +18,6 @@ const AT_ONCE: Time = 50 * MS;
 const KUBELET_DELAY: Time = 1400 * MS;
 /// From a label's removal to the controller's sight of a later heartbeat of the node.
 const HEARTBEAT_DELAY: Time = 3 * SECOND;
-/// How long a label may still land, with the margin for clocks.
-const WRITE_LIFETIME: Time = 5200 * MS;
 
 #[derive(Clone, Copy, Debug, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(prefix = "row: ")]
@@ -40,6 +38,7 @@ pub enum Row {
     StandbyFrozen,
     StandbyCutOff,
     LockOfAnotherInstallation,
+    EtcdRestored,
 
     BothStoresDown,
     HolderFinished,
@@ -83,6 +82,8 @@ impl World {
         note!(self, "row: {row:?} for {} ms", span / MS);
         if matches!(row, Row::LockOfAnotherInstallation) {
             self.leave_another_installation_alone();
+        } else if matches!(row, Row::EtcdRestored) {
+            self.keep_a_newer_term_through_a_restore();
         } else if self.keep_terms_through(row, span).is_none() {
             self.move_term(row);
         }
@@ -141,6 +142,18 @@ impl World {
         Some(())
     }
 
+    /// The replicas remember what status has lost, so the term goes on, and the older one does not come back.
+    fn keep_a_newer_term_through_a_restore(&mut self) {
+        self.restore_etcd_after(SECOND, false);
+        self.inflict(Fault::WorkExited, None, 0);
+        self.pass(900 * MS);
+        let before = self.terms_so_far();
+        self.pass(20 * SECOND);
+        if self.terms_so_far() != before {
+            self.fail(Check::Availability, "a restore disturbed a term".to_owned());
+        }
+    }
+
     fn leave_another_installation_alone(&mut self) {
         let Some(mut lock) = self.api.locks[0].clone() else { return };
         (lock.key.name, lock.uid) = ("l1".into(), "l1.0".into());
@@ -179,13 +192,13 @@ impl World {
                 lease
             }
             Row::ReleasedWhilePodWritesHang if agent => {
-                self.api.hanging_until = self.now + 2 * WRITE_LIFETIME;
+                self.api.hanging_until = self.now + 10 * SECOND;
                 // The term after this one never gets its record.
                 self.inflict(Fault::WorkExited, None, 0);
                 self.pass(SECOND);
                 grants += 1;
                 self.inflict(Fault::WorkExited, None, 0);
-                WRITE_LIFETIME
+                0
             }
             Row::HolderCutOff if agent => {
                 let node = self.sandboxes[holder].node;

@@ -133,7 +133,7 @@ impl Bench {
 
     fn answer(&mut self, action: Action) -> Option<Input> {
         Some(match action {
-            Action::Resync(epoch) => Input::Synced(epoch, None),
+            Action::Resync(list) => Input::Synced(list, None),
             Action::Post(note) => Input::Board(Some(vec![note])),
             Action::ReadLease => Input::LeaseAnswered(LeaseAnswer::Found(self.lease.clone())),
             Action::WriteLease(_, record) => {
@@ -141,7 +141,7 @@ impl Bench {
                 self.lease = Some(Box::new(LeaseView { version: self.version, record: Some(*record) }));
                 Input::LeaseAnswered(LeaseAnswer::Written(self.version))
             }
-            Action::Key(request) if matches!(request.operation, KeyOperation::Claim(_)) => {
+            Action::Key(request) if matches!(request.operation, KeyOperation::Claim(..)) => {
                 Input::KeyDone(request, Ok(KeyReply::Taken))
             }
             Action::WriteStatus(write) => {

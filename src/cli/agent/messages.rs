@@ -1,0 +1,47 @@
+//! An agent's messages. The command shares standard error and may fill it, so a thread of their own writes them.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::OnceLock;
+use std::sync::mpsc::{self, SyncSender};
+use std::time::Duration;
+
+/// Beyond this, messages that nobody reads are dropped.
+const BACKLOG: usize = 64;
+/// How long they can hold up the exit, which comes after any release.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+
+enum Job {
+    Write(String),
+    Confirm(mpsc::Sender<()>),
+}
+
+static WRITER: OnceLock<SyncSender<Job>> = OnceLock::new();
+
+/// Queues one line, and never waits. Call it only after the keeper is forked, since it starts a thread.
+pub fn say(message: impl Display) {
+    let _ = WRITER.get_or_init(start_writer).try_send(Job::Write(format!("tenure: {message}\n")));
+}
+
+/// Waits briefly for what is queued to be written.
+pub fn flush() {
+    let (confirm, confirmed) = mpsc::channel();
+    if WRITER.get().is_some_and(|writer| writer.try_send(Job::Confirm(confirm)).is_ok()) {
+        let _ = confirmed.recv_timeout(LAST_WORDS);
+    }
+}
+
+/// Neither a closed stream nor a limit on threads is a reason to stop.
+fn start_writer() -> SyncSender<Job> {
+    let (writer, jobs) = mpsc::sync_channel(BACKLOG);
+    let _ = std::thread::Builder::new().name("messages".to_owned()).spawn(move || {
+        for job in jobs {
+            match job {
+                // In one piece, so that the command's output does not split it.
+                Job::Write(line) => drop(io::stderr().write_all(line.as_bytes())),
+                Job::Confirm(confirm) => drop(confirm.send(())),
+            }
+        }
+    });
+    writer
+}

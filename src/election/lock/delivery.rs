@@ -1,0 +1,51 @@
+//! Whether a Pod-mode holder can have learnt that its label is off.
+//!
+//! A kubelet renews its node's Lease even while it sees no changes to pods. So for a pod that reads its role from
+//! files, the only proof is the kubelet's report of a generation that came after the label went. A pod with no
+//! such files hears nothing from the kubelet, and its node need only be in touch.
+
+use crate::api::LockKey;
+use crate::election::context::Context;
+use crate::election::{Action, Moment, Pod, WaitId};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Delivery {
+    #[default]
+    NotAwaited,
+    AwaitingNode(WaitId),
+    /// The pod had this generation when its label was seen to be off.
+    AwaitingKubelet(i64),
+    DeliveredAt(Moment),
+}
+
+impl Delivery {
+    /// Looks at a pod whose label is off, and returns when that reached it.
+    pub fn follow(&mut self, cx: &mut Context, lock: &LockKey, pod: &Pod) -> Option<Moment> {
+        *self = match (*self, &pod.node, pod.files) {
+            (Self::NotAwaited, None, _) => Self::DeliveredAt(cx.now.moment),
+            (Self::NotAwaited, _, Some(files)) => Self::AwaitingKubelet(files.generation),
+            (Self::NotAwaited, Some(node), None) => {
+                *cx.waits_begun += 1;
+                let wait = WaitId(*cx.waits_begun);
+                cx.emit(Action::AwaitNodeHeartbeat(lock.clone(), wait, node.clone()));
+                Self::AwaitingNode(wait)
+            }
+            (Self::AwaitingKubelet(generation), _, Some(files)) if files.synced > Some(generation) => {
+                Self::DeliveredAt(cx.now.moment)
+            }
+            (unchanged, ..) => unchanged,
+        };
+        if let Self::DeliveredAt(moment) = *self { Some(moment) } else { None }
+    }
+
+    /// Whether the pod's generation has yet to be raised. A change of labels does not raise it.
+    pub fn needs_a_nudge(self, pod: &Pod) -> bool {
+        matches!((self, pod.files), (Self::AwaitingKubelet(seen), Some(files)) if files.synced.is_some() && files.generation <= seen)
+    }
+
+    pub fn forget(&mut self, cx: &mut Context) {
+        if let Self::AwaitingNode(wait) = std::mem::take(self) {
+            cx.emit(Action::CancelNodeHeartbeat(wait));
+        }
+    }
+}

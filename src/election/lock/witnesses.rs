@@ -1,0 +1,96 @@
+//! Agents that say that they hold a term of which the active has no record.
+//!
+//! Status can lose a running term: etcd is restored, or the lock, the pod and the active go at once. The agent's
+//! word is then enough to hold back grants, and never enough to end, renew or start a running term.
+
+use std::time::Duration;
+
+use super::sessions::Session;
+use super::term::UNRECORDED_PROMISE;
+use crate::api::{LockKey, PodName, Token};
+use crate::election::context::Context;
+use crate::election::{Cause, Lock, Moment, Notice, Sighting};
+
+/// Any pod in the namespace can make such a claim, so claims hold a lock back for one lease in all, or for this
+/// long if that is more: the lost term may have had a longer lease.
+const LEAST_PATIENCE: Duration = Duration::from_mins(1);
+/// Bounds the memory that false claims can take.
+const MOST_WITNESSES: usize = 64;
+
+/// Boxed, since nearly no lock ever has any.
+#[derive(Default)]
+pub struct Witnesses(Option<Box<Hearing>>);
+
+struct Hearing {
+    began: Moment,
+    witnesses: Vec<Witness>,
+}
+
+struct Witness {
+    sighting: Sighting,
+    heard_at: Moment,
+    told_to_stop: Option<Moment>,
+}
+
+impl Witnesses {
+    /// The pod of an agent whose lost term may still be at work.
+    pub fn first(&self) -> Option<&PodName> {
+        self.0.as_ref()?.witnesses.first().map(|witness| &witness.sighting.pod)
+    }
+
+    /// Takes in new claims, tells their agents to stop, and drops those that have stopped.
+    pub fn review(
+        &mut self,
+        cx: &mut Context,
+        key: &LockKey,
+        lock: &Lock,
+        sessions: &[Session],
+        is_known: impl Fn(Token) -> bool,
+    ) {
+        let lease = Duration::from_secs(lock.spec.lease_duration_seconds.into());
+        let silence = lease.max(UNRECORDED_PROMISE);
+        let direct = sessions.iter().filter_map(|session| session.sighting(key));
+        for (sighting, at) in direct.chain(cx.sightings.relayed(key).iter().cloned()) {
+            let is_open = !is_known(sighting.token) && !has_stopped(cx, sessions, &sighting);
+            if sighting.epoch != cx.epoch && is_open && cx.now.moment < at + silence {
+                self.hear(cx.now.moment, sighting, at);
+            }
+        }
+        let Some(Hearing { began, witnesses }) = self.0.as_deref_mut() else { return };
+        let patience_ends = *began + lease.max(LEAST_PATIENCE);
+        witnesses.retain(|Witness { sighting, heard_at, .. }| {
+            !is_known(sighting.token)
+                && !has_stopped(cx, sessions, sighting)
+                && !cx.reached(patience_ends.min(*heard_at + silence))
+        });
+        for Witness { sighting, heard_at, told_to_stop } in witnesses {
+            if let Some(session) = session_of(sessions, sighting)
+                && told_to_stop.replace(*heard_at) != Some(*heard_at)
+            {
+                let (epoch, token) = (cx.epoch, sighting.token);
+                session.notify(cx, Notice::Stop { epoch, token, cause: Cause::Forgotten, restartable: false });
+            }
+        }
+    }
+
+    fn hear(&mut self, now: Moment, sighting: Sighting, heard_at: Moment) {
+        let witnesses = &mut self.0.get_or_insert_with(|| Box::new(Hearing { began: now, witnesses: Vec::new() })).witnesses;
+        let same = |it: &&mut Witness| (&it.sighting.agent, &it.sighting.pod_uid) == (&sighting.agent, &sighting.pod_uid);
+        if let Some(witness) = witnesses.iter_mut().find(same) {
+            witness.sighting.token = witness.sighting.token.max(sighting.token);
+            witness.heard_at = witness.heard_at.max(heard_at);
+        } else if witnesses.len() < MOST_WITNESSES {
+            witnesses.push(Witness { sighting, heard_at, told_to_stop: None });
+        }
+    }
+}
+
+fn session_of<'a>(sessions: &'a [Session], sighting: &Sighting) -> Option<&'a Session> {
+    sessions.iter().find(|session| session.agent == sighting.agent && session.pod_uid == sighting.pod_uid)
+}
+
+fn has_stopped(cx: &Context, sessions: &[Session], sighting: &Sighting) -> bool {
+    let pod = cx.pods.instance(&sighting.pod, &sighting.pod_uid);
+    session_of(sessions, sighting).is_some_and(|session| session.has_finished(sighting.token))
+        || pod.is_some_and(|pod| pod.terminated_agents.contains(&sighting.agent))
+}

@@ -1,0 +1,229 @@
+//! What is not promised. Each excuse is one row of that table in docs/guarantees.md, and a run counts each use.
+
+use strum::VariantArray;
+
+use super::{Actor, Grant, Work};
+use crate::api::{LockUid, Token};
+use crate::election::{Epoch, KeyOperation, KeyReply, KeyRequest, Mark, Pod};
+use crate::models::{Host, Value, lock_index};
+use crate::world::{MS, SECOND, Time, World};
+
+/// After a fault, how long an agent may take to notice a broken connection, open another and report; and a
+/// standby to pass that on.
+const RECOVERY: Time = 4 * SECOND;
+/// How long after a renewal an active may go on issuing tokens.
+const AUTHORITY: Time = 2100 * MS;
+
+#[derive(Clone, Copy, Debug, strum::IntoStaticStr, strum::VariantArray)]
+pub enum Excuse {
+    #[strum(serialize = "excused: every record of a term was destroyed, and its agent cut off")]
+    Traceless,
+    #[strum(serialize = "excused: a restore hid the replica that renewed a term, and its agent was cut off")]
+    HiddenActive,
+    #[strum(serialize = "excused: two actives, of which a restore hid one")]
+    TwoActives,
+    #[strum(serialize = "excused: a restore changed a Pod-mode holder's label")]
+    RestoredLabel,
+    #[strum(serialize = "excused: a force-deleted Pod-mode holder outlived its lease")]
+    ForceDeleted,
+    #[strum(serialize = "excused: a force-deleted Pod-mode holder's lock and active were lost with it")]
+    ForceDeletedAndTraceless,
+    #[strum(serialize = "excused: Redis lost the value of a shared key")]
+    SharedKeyLost,
+    #[strum(serialize = "excused: a second primary had the value of a shared key")]
+    TwoPrimaries,
+    #[strum(serialize = "excused: a token fell, with its records lost and a clock stepped")]
+    FallingToken,
+}
+
+/// The name under which a run counts each excuse.
+pub fn excuse_names() -> impl Iterator<Item = &'static str> {
+    Excuse::VARIANTS.iter().map(Into::into)
+}
+
+/// What has become of the records of a term.
+#[derive(Default)]
+pub struct Traces {
+    /// A controller has taken it out of status, off its pod or out of Redis. No fault is to blame for that.
+    dropped: bool,
+    /// The actives that have made promises to it or marked its pod, with the time of each one's last.
+    promised_by: Vec<(usize, Epoch, Time)>,
+    /// A restore has changed what its pod carries.
+    restored: bool,
+    /// Its slot has been given away already, with this excuse.
+    forfeited: Option<Excuse>,
+}
+
+impl World {
+    pub fn note_key_used(&mut self, request: &KeyRequest, before: Option<Value>, reply: KeyReply) {
+        if matches!(reply, KeyReply::Kept | KeyReply::Taken) {
+            self.ledger.keyed.entry(request.token).or_insert(self.now);
+        }
+        let removed = reply == KeyReply::Taken || (reply == KeyReply::Kept && request.operation == KeyOperation::Release);
+        if let Some(Value::Term(_, token)) = before.filter(|_| removed) {
+            self.note_dropped(lock_index(&request.lock.name), token);
+        }
+    }
+
+    pub fn note_record_replaced(&mut self, lock: usize, sandbox: usize, next: &Mark) {
+        let recorded = self.recorded_token(lock, self.sandboxes[sandbox].object.as_ref());
+        if let Some(token) = recorded.filter(|token| next.record.as_ref().is_none_or(|it| it.token != *token)) {
+            self.note_dropped(lock, token);
+        }
+    }
+
+    pub(super) fn note_dropped(&mut self, lock: usize, token: Token) {
+        if let Some(grant) = self.ledger.grant_mut(lock, token) {
+            grant.traces.dropped = true;
+        }
+    }
+
+    pub fn note_marks_restored(&mut self, sandbox: usize, restored: Option<&Pod>) {
+        for lock in 0..self.plans.len() {
+            let pods = [self.sandboxes[sandbox].object.as_ref(), restored];
+            let [before, after] = pods.map(|pod| pod.and_then(|pod| pod.mark(&self.plans[lock].key.name)));
+            let changed = pods.map(|pod| self.recorded_token(lock, pod).filter(|_| before != after));
+            for token in changed.into_iter().flatten() {
+                if let Some(grant) = self.ledger.grant_mut(lock, token) {
+                    grant.traces.restored = true;
+                }
+            }
+        }
+    }
+
+    fn recorded_token(&self, lock: usize, pod: Option<&Pod>) -> Option<Token> {
+        let record = pod?.mark(&self.plans[lock].key.name)?.record.as_ref()?;
+        (record.pod_uid == pod?.uid).then_some(record.token)
+    }
+
+    pub(super) fn note_claim(&mut self, lock: usize, token: Token) {
+        let is_stored = |token: Token| {
+            self.api.locks[lock].iter().flat_map(|it| &it.status.terms).any(|term| term.token == token)
+                || self.pods().any(|(_, pod)| self.recorded_token(lock, Some(pod)) == Some(token))
+        };
+        let at_work = self.ledger.at_work.iter().filter(|work| work.lock == lock).map(|work| work.token);
+        let unrecorded: Vec<_> = at_work.filter(|token| !is_stored(*token)).collect();
+        if !unrecorded.is_empty() {
+            self.ledger.unrecorded_at_claim.insert(token, unrecorded);
+        }
+    }
+
+    pub(super) fn note_promised(&mut self, controller: usize, lock: usize, token: Token) {
+        let (epoch, now) = (self.controllers[controller].epoch, self.now);
+        if let Some(Grant { traces, .. }) = self.ledger.grant_mut(lock, token) {
+            traces.promised_by.retain(|(by, during, _)| (*by, *during) != (controller, epoch));
+            traces.promised_by.push((controller, epoch, now));
+        }
+    }
+
+    /// An active tells the holder of `token` that it leads. Overlaps are judged as of then.
+    pub(super) fn note_holder_told(&mut self, controller: usize, lock: usize, token: Token) {
+        let Some(slot) = self.ledger.grant(lock, token).filter(|it| it.excused_beside.is_none()).map(|it| it.slot)
+        else {
+            return;
+        };
+        let rivals = self.ledger.at_work.iter().filter(|work| work.lock == lock && work.slot == slot);
+        let excused: Vec<_> =
+            rivals.filter_map(|old| Some((old.token, self.excuse_for_giving_away(controller, *old, token)?))).collect();
+        for (old, excuse) in &excused {
+            self.ledger.grant_mut(lock, *old).into_iter().for_each(|it| it.traces.forfeited = Some(*excuse));
+        }
+        if let Some(grant) = self.ledger.grant_mut(lock, token) {
+            grant.excused_beside = Some(excused);
+        }
+    }
+
+    fn excuse_for_giving_away(&self, active: usize, old: Work, new: Token) -> Option<Excuse> {
+        let Grant { traces, at, .. } = self.ledger.grant(old.lock, old.token)?;
+        if traces.forfeited.is_some() {
+            return traces.forfeited;
+        }
+        let epoch = self.controllers[active].epoch;
+        let remembered = traces.promised_by.iter().any(|(by, during, _)| (*by, *during) == (active, epoch));
+        let unrecorded = self.ledger.unrecorded_at_claim.get(&new).is_some_and(|it| it.contains(&old.token));
+        let is_lost = unrecorded && !remembered;
+        match old.actor {
+            Actor::Agent(agent) if !self.reaches_a_replica(agent, active) => {}
+            // Its key goes with its lock.
+            Actor::Pod(sandbox) if is_lost && self.sandboxes[sandbox].deleted_at.is_some() => {
+                return Some(Excuse::ForceDeletedAndTraceless);
+            }
+            _ => return None,
+        }
+        // The new term has its key. Unless a controller removed the old value, it expired or Redis lost it.
+        let key_destroyed = traces.promised_by.iter().any(|(by, ..)| !self.has_had_redis(*by, *at));
+        if is_lost && key_destroyed && !traces.dropped {
+            return Some(Excuse::Traceless);
+        }
+        let hidden = |(by, _, last): &(usize, Epoch, Time)| {
+            *by != active && self.is_hidden(*by) && *last > self.controllers[active].listed_at
+        };
+        traces.promised_by.iter().any(hidden).then_some(Excuse::HiddenActive)
+    }
+
+    /// Whether a restore has wiped out this replica's last renewal of the Lease.
+    pub(super) fn is_hidden(&self, controller: usize) -> bool {
+        self.api.restores.last().is_some_and(|restore| self.controllers[controller].renewed_at <= *restore)
+    }
+
+    fn has_had_redis(&self, controller: usize, since: Time) -> bool {
+        self.redis.deposed.is_none()
+            && self.redis.troubled_at.is_none_or(|at| at < since)
+            && self.has_been_clear(self.controllers[controller].host(), Host::Redis, since)
+    }
+
+    /// Whether the agent has been in touch with the active, or with a standby that is in touch with everything.
+    fn reaches_a_replica(&self, agent: usize, active: usize) -> bool {
+        let (since, node) = (self.now.saturating_sub(RECOVERY), self.agent_host(agent));
+        let reaches = |replica: usize| {
+            let it = &self.controllers[replica];
+            it.is_alive() && it.troubled_until <= since && self.has_been_clear(node, it.host(), since)
+        };
+        let can_relay = |standby: usize| {
+            let it = &self.controllers[standby];
+            it.started_at <= since
+                && self.has_been_clear(it.host(), Host::Api, since)
+                && self.has_had_redis(standby, since)
+                && self.has_had_redis(active, since)
+        };
+        let agent = &self.agents[agent];
+        agent.rules.is_some()
+            && agent.troubled_until <= since
+            && (reaches(active) || (0..self.controllers.len()).any(|it| it != active && reaches(it) && can_relay(it)))
+    }
+
+    pub(super) fn excuse_for_overlap(&self, old: Work, new: Work) -> Option<Excuse> {
+        let grant = self.ledger.grant(old.lock, old.token)?;
+        match (old.actor, new.actor) {
+            (_, Actor::Outsider(since)) => self.excuse_on_a_shared_key(&grant.lock, old.token, since),
+            (Actor::Pod(_), _) if grant.traces.restored => Some(Excuse::RestoredLabel),
+            (Actor::Pod(sandbox), _)
+                if self.sandboxes[sandbox].deleted_at.is_some_and(|at| self.now >= at + grant.lease * 99 / 100) =>
+            {
+                Some(Excuse::ForceDeleted)
+            }
+            _ => {
+                let excused = self.ledger.grant(new.lock, new.token)?.excused_beside.as_ref()?;
+                excused.iter().find(|(token, _)| *token == old.token).map(|(_, excuse)| *excuse)
+            }
+        }
+    }
+
+    fn excuse_on_a_shared_key(&self, lock: &LockUid, token: Token, outsider: Time) -> Option<Excuse> {
+        let values = [Value::Term(lock.clone(), token), Value::Outsider(outsider)];
+        let is_due = |(value, until): &(Value, Time)| values.contains(value) && self.now < *until;
+        if self.redis.lost.iter().any(is_due) {
+            return Some(Excuse::SharedKeyLost);
+        }
+        let (deposed, _) = self.redis.deposed.as_ref()?;
+        let is_only_there = |(key, kept)| is_due(kept) && self.redis.primary.keys.get(key) != Some(kept);
+        deposed.keys.iter().any(is_only_there).then_some(Excuse::TwoPrimaries)
+    }
+
+    /// With the controller's Lease and the lock's status both lost, only the wall clocks order tokens.
+    pub(super) fn may_fall_below(&self, earlier: &Grant, lock: &LockUid) -> bool {
+        let issued = self.ledger.keyed.get(&earlier.token).copied().unwrap_or(earlier.at);
+        let status_lost = earlier.lock != *lock || self.api.restores.iter().any(|restore| earlier.at <= *restore);
+        status_lost && self.climate.wall_has_stepped && self.ledger.lease_lost_at.is_some_and(|at| issued <= at + AUTHORITY)
+    }
+}

@@ -67,7 +67,16 @@ pub struct Driver {
 impl Driver {
     pub fn new(links: Links, standing: watch::Sender<Standing>) -> Self {
         let contender = Contender::default();
-        Self { contender, links, standing, pod: None, term: None, terminating: false, obstacle: None, leader: None }
+        Self {
+            contender,
+            links,
+            standing,
+            pod: None,
+            term: None,
+            terminating: false,
+            obstacle: None,
+            leader: None,
+        }
     }
 
     pub async fn run(mut self, mut intent: watch::Receiver<Intent>) {
@@ -145,7 +154,15 @@ impl Driver {
             match (effect, &mut self.term) {
                 (Effect::Send(report), _) => self.links.send(&report),
                 (Effect::Start { token, slot, until }, term) => {
-                    *term = Some(Held { token, slot, until, drain: None, restartable: false, expiring: false, lapsed: false });
+                    *term = Some(Held {
+                        token,
+                        slot,
+                        until,
+                        drain: None,
+                        restartable: false,
+                        expiring: false,
+                        lapsed: false,
+                    });
                 }
                 (Effect::Extend(until), Some(term)) => term.until = until,
                 (Effect::Drain { cause, restartable }, Some(term)) => {

@@ -34,7 +34,12 @@ impl Stop {
 
     /// Whether the term was lost, and not asked for in an orderly way.
     pub fn is_loss(self) -> bool {
-        matches!(self, Self::Expiring | Self::Lapsed | Self::Requested(Cause::KeyLost | Cause::Expired | Cause::Forgotten))
+        matches!(
+            self,
+            Self::Expiring
+                | Self::Lapsed
+                | Self::Requested(Cause::KeyLost | Cause::Expired | Cause::Forgotten)
+        )
     }
 }
 

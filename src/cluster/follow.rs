@@ -83,7 +83,8 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
         use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
         tracing::debug!(%error, "cannot {}", self.doing);
         // etcd may be restored while the API server is away. A watch would then wait in silence for its version.
-        if matches!(error, WatchStartFailed(cause) if !matches!(cause, kube::Error::Api(status) if status.code == 429)) {
+        if matches!(error, WatchStartFailed(cause) if !matches!(cause, kube::Error::Api(status) if status.code == 429))
+        {
             self.relist();
         }
         let (WatchError(status)

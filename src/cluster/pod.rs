@@ -79,7 +79,9 @@ impl Volume {
         let items = self.downward_api.iter().flat_map(|volume| volume.items.iter().flatten());
         let shows = |path: &str| {
             matches!(path, "metadata.labels" | "metadata.annotations")
-                || [names::HELD_LABEL_PREFIX, names::TOKEN_ANNOTATION_PREFIX].iter().any(|it| path.contains(it))
+                || [names::HELD_LABEL_PREFIX, names::TOKEN_ANNOTATION_PREFIX]
+                    .iter()
+                    .any(|it| path.contains(it))
         };
         items.filter_map(|item| item.field_ref.as_ref()).any(|field| shows(&field.field_path))
             || self.projected.iter().flat_map(|it| it.sources.iter().flatten()).any(Self::shows_marks)
@@ -278,8 +280,10 @@ mod tests {
     #[test]
     fn a_pod_restarts_only_if_every_container_that_can_be_running_would() {
         let init = |state| json!({"initContainerStatuses": [{"name": "init", "state": state}]});
-        let (plain, sidecar) = (json!([{"name": "init"}]), json!([{"name": "init", "restartPolicy": "Always"}]));
-        let (none, debugged) = (json!([]), json!({"ephemeralContainerStatuses": [{"state": {"running": {}}}]}));
+        let (plain, sidecar) =
+            (json!([{"name": "init"}]), json!([{"name": "init", "restartPolicy": "Always"}]));
+        let (none, debugged) =
+            (json!([]), json!({"ephemeralContainerStatuses": [{"state": {"running": {}}}]}));
         for (policy, own_policy, inits, status, restarts) in [
             ("Always", None, &none, json!({}), true),
             ("OnFailure", None, &none, json!({}), false),
@@ -292,8 +296,7 @@ mod tests {
             ("Always", None, &plain, init(json!({"terminated": {"exitCode": 0}})), true),
             ("Always", None, &sidecar, init(json!({"running": {}})), true),
         ] {
-            let spec =
-                json!({"restartPolicy": policy, "containers": [{"restartPolicy": own_policy}], "initContainers": inits});
+            let spec = json!({"restartPolicy": policy, "containers": [{"restartPolicy": own_policy}], "initContainers": inits});
             assert_eq!(decode(&spec, &status).restarts, restarts, "{spec} {status}");
         }
     }
@@ -308,7 +311,8 @@ mod tests {
             ("metadata.labels['app']", false),
             ("metadata.namespace", false),
         ] {
-            let source = json!({"downwardAPI": {"items": [{"path": "file", "fieldRef": {"fieldPath": path}}]}});
+            let source =
+                json!({"downwardAPI": {"items": [{"path": "file", "fieldRef": {"fieldPath": path}}]}});
             for volume in [json!({"projected": {"sources": [{}, source]}}), source] {
                 let pod = decode(&json!({"volumes": [{"projected": {"sources": null}}, volume]}), &json!({}));
                 assert_eq!(pod.files.is_some(), shown, "{volume}");

@@ -17,7 +17,7 @@ use super::PodObject;
 use super::follow::Follower;
 use super::lock::LockObject;
 use crate::api::{LockKey, Namespace};
-use crate::election::{ListId, Input};
+use crate::election::{Input, ListId};
 
 /// A handle on the running watches.
 pub struct Watches {

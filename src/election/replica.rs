@@ -8,7 +8,10 @@ use super::context::Context;
 use super::lock::{Entry, Timer, is_candidate};
 use super::pods::Pods;
 use super::sightings::Sightings;
-use super::{Action, Census, Epoch, Input, ListId, Lock, Note, Report, MarkWrite, Moment, Now, Outcome, Pod, SessionId, Settings, Version};
+use super::{
+    Action, Census, Epoch, Input, ListId, Lock, MarkWrite, Moment, Note, Now, Outcome, Pod, Report,
+    SessionId, Settings, Version,
+};
 use crate::api::{LockKey, LockName, LockUid, Namespace, NodeName, PodName, PodUid};
 
 /// The rules of one controller process.
@@ -350,7 +353,11 @@ impl Replica {
         entry.mark_written(now.moment, &write.uid, &outcome);
         match outcome {
             Outcome::Applied(pod) | Outcome::Superseded(Some(pod))
-                if self.pods.of(namespace).instance(&pod.name, &pod.uid).is_some_and(|it| it.version < pod.version) =>
+                if self
+                    .pods
+                    .of(namespace)
+                    .instance(&pod.name, &pod.uid)
+                    .is_some_and(|it| it.version < pod.version) =>
             {
                 self.observe_pod(now, pod);
             }

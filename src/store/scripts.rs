@@ -77,7 +77,8 @@ pub fn key_reply(value: Value) -> Result<KeyReply, Fault> {
         Value::Int(-1) => Ok(KeyReply::ForeignForever),
         Value::Int(millis @ 0..) => Ok(KeyReply::Foreign(Duration::from_millis(millis.unsigned_abs()))),
         Value::Array(_) => {
-            let (token, millis): (String, i64) = redis::from_redis_value(value).map_err(|_| Fault::NotRedis)?;
+            let (token, millis): (String, i64) =
+                redis::from_redis_value(value).map_err(|_| Fault::NotRedis)?;
             Ok(match (token.parse(), key_reply(Value::Int(millis))?) {
                 (Ok(token), KeyReply::Foreign(expiry)) => KeyReply::OtherTerm(Token(token), expiry),
                 (_, foreign) => foreign,

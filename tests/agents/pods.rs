@@ -1,6 +1,8 @@
 //! What happens to the holder's container, pod and node.
 
-use anyhow::{Result, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tenure_lab::{Fault, Verdict};
 
@@ -127,6 +129,36 @@ async fn a_pod_webhook_that_is_down_shows_in_status_and_blocks_no_handover() -> 
     world.eventually("a condition names the webhook", names_the_webhook).await?;
     a.terminate().await?;
     world.takes_over("b").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_label_that_lands_long_after_its_deadline_never_stands_beside_the_next_holders() -> Result<()> {
+    const LATE: Duration = Duration::from_secs(20);
+    let world = World::proxied().await?;
+    let (requests, mut first) = (&world.controllers[0].faults().requests, true);
+    requests.set(move |call| match call.writes("/pods/a") && (!first || call.body.contains(r#""held""#)) {
+        true if std::mem::take(&mut first) => Verdict::Delay(LATE),
+        true => Verdict::Fail(504),
+        false => Verdict::Pass,
+    });
+    let (a, _) = world.holder("a", &[], "work").await?;
+    let _b = world.waiter("b").await?;
+    let sent = async || {
+        requests.calls().iter().any(|(_, it)| *it == Verdict::Delay(LATE)).then_some(()).context("no")
+    };
+    world.eventually("the label to be on its way", sent).await?;
+    a.terminate().await?;
+    world.takes_over("b").await?;
+
+    // A successor knows nothing of that request.
+    world.controllers[0].process.restart()?;
+    let landed = async || {
+        let labelled = world.labelled(LOCK).await?;
+        labelled.contains(&"a".to_owned()).then_some(labelled).context("it has not")
+    };
+    assert_eq!(world.eventually("the label to land", landed).await?, ["a"]);
+    requests.clear();
+    world.wait_for_labels(LOCK, &["b"]).await
 }
 
 #[tokio::test]

@@ -189,8 +189,6 @@ pub async fn exits(process: &Process, code: i32) -> Result<()> {
 /// `command` as the arguments of `wrapper`.
 pub fn wrapped(wrapper: &[&str], command: &Command) -> Command {
     let mut outer = Command::new(wrapper[0]);
-    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
-    outer.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.get_current_dir().map(|dir| outer.current_dir(dir));
-    outer
+    outer.args(&wrapper[1..]);
+    tenure_lab::wrap(outer, command)
 }

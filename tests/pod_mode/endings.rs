@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use kube::ResourceExt;
 use serde_json::json;
-use tenure::api::{Reason, TermState};
+use tenure::api::{Reason, TermState, TermStatus};
+use tenure_lab::Controllers;
 
-use crate::scene::{ENDLESS, LEASE, LOCK, Scene};
+use crate::scene::{ENDLESS, LABEL, LEASE, LOCK, Scene};
 
 #[tokio::test]
 async fn a_finished_or_evicted_holder_is_replaced_without_waiting_for_its_lease() -> Result<()> {
@@ -58,6 +59,51 @@ async fn an_unready_holder_loses_its_label_and_is_replaced_a_lease_after_its_nod
     let _beat = scene.keep_beating(&scene.node);
     scene.leader("b").await?;
     assert!(back.elapsed() >= LEASE);
+    scene.verdict(&["a", "b"]).await
+}
+
+/// `a` holds, and reads its role from a file. Its node beats throughout.
+async fn held_by_a_pod_with_files() -> Result<(Scene, Controllers, TermStatus, impl Sized)> {
+    let scene = Scene::start().await?;
+    let role = json!({"path": "role", "fieldRef": {"fieldPath": format!("metadata.labels['{LABEL}']")}});
+    scene
+        .ready_pod("a", json!({"spec": {"volumes": [{"name": "lock", "downwardAPI": {"items": [role]}}]}}))
+        .await?;
+    scene.ready_pods(&["b"]).await?;
+    let (controllers, beat) = (scene.controllers().start().await?, scene.keep_beating(&scene.node));
+    scene.create(json!({})).await?;
+    let term = scene.leader("a").await?;
+    Ok((scene, controllers, term, beat))
+}
+
+#[tokio::test]
+async fn a_holder_with_files_is_replaced_only_a_lease_after_its_kubelet_has_taken_up_the_change() -> Result<()>
+{
+    let (scene, _controllers, mut term, _beat) = held_by_a_pod_with_files().await?;
+    let before = scene.sync_pod("a").await?.spec.and_then(|spec| spec.tolerations).unwrap_or_default();
+    for _ in 0..2 {
+        scene.request_handover(LOCK, &term.token.to_string()).await?;
+        scene.says(Reason::AwaitingProof, &["until its kubelet takes up the change"]).await?;
+        scene.grants_nothing_after(&term).await?;
+        let synced = Instant::now();
+        scene.sync_pod("a").await?;
+        let second = scene.leader("b").await?;
+        assert!(synced.elapsed() >= LEASE);
+        scene.request_handover(LOCK, &second.token.to_string()).await?;
+        term = scene.leader("a").await?;
+    }
+    let after = scene.pods().get("a").await?.spec.and_then(|spec| spec.tolerations).unwrap_or_default();
+    assert!(after.starts_with(&before) && after.len() == before.len() + 1, "{after:?}");
+    scene.verdict(&["a", "b", "a", "b", "a"]).await
+}
+
+#[tokio::test]
+async fn a_holder_with_files_and_a_kubelet_that_reports_no_generation_has_to_end() -> Result<()> {
+    let (scene, _controllers, term, _beat) = held_by_a_pod_with_files().await?;
+    scene.set_ready("a", false).await?;
+    scene.says(Reason::AwaitingProof, &["1.34", "`kubectl delete pod a`"]).await?;
+    scene.grants_nothing_after(&term).await?;
+    scene.pass("a", "b").await?;
     scene.verdict(&["a", "b"]).await
 }
 

@@ -80,7 +80,7 @@ async fn a_label_that_arrives_after_its_term_has_ended_is_not_applied() -> Resul
     let (controllers, _) = scene.hold(scene.controllers().proxied(), settings).await?;
     let (requests, mut first) = (&controllers[0].faults().requests, true);
     requests.set(move |call| {
-        if call.writes("/pods/b") && std::mem::take(&mut first) {
+        if call.writes("/pods/b") && call.body.contains(r#""held""#) && std::mem::take(&mut first) {
             Verdict::Delay(LATE)
         } else {
             Verdict::Pass

@@ -96,7 +96,8 @@ async fn a_renewal_extends_the_key_and_a_late_one_never_shortens_it() -> Result<
 }
 
 #[tokio::test]
-async fn only_a_renewal_with_a_higher_token_replaces_a_value_even_beyond_the_precision_of_lua() -> Result<()> {
+async fn only_a_renewal_with_a_higher_token_replaces_a_value_even_beyond_the_precision_of_lua() -> Result<()>
+{
     let (redis, store) = start().await?;
     let mut random = StdRng::seed_from_u64(1);
     let mut pairs = vec![(i64::MAX - 1, i64::MAX), (i64::MAX, i64::MAX - 1), (9, 10), (10, 9)];

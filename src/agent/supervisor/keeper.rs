@@ -120,7 +120,12 @@ impl Work {
 
 impl Keeper {
     #[expect(unsafe_code, reason = "the standard library cannot set a child's signal mask or death signal")]
-    fn new(socket: UnixDatagram, mut command: Command, stop_timeout: Duration, precedence: Precedence) -> io::Result<Self> {
+    fn new(
+        socket: UnixDatagram,
+        mut command: Command,
+        stop_timeout: Duration,
+        precedence: Precedence,
+    ) -> io::Result<Self> {
         SigSet::all().thread_block()?;
         tree::adopt_orphans()?;
         // What is aimed at `run` by its name or its process group must miss the keeper.

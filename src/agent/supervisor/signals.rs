@@ -7,8 +7,8 @@ use nix::sys::signal::Signal::{
     self, SIGCHLD, SIGCONT, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
 };
 use nix::sys::signal::{SigHandler, SigSet, signal};
-use nix::unistd::Pid;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -32,7 +32,9 @@ pub fn parse_signal(text: &str) -> Result<i32, &'static str> {
         Some(offset) => offset.parse::<u8>().ok().map(|offset| libc::SIGRTMIN() + i32::from(offset)),
         None => name.parse().ok().or_else(|| Some(format!("SIG{name}").parse::<Signal>().ok()? as i32)),
     };
-    number.filter(|it| (1..=libc::SIGRTMAX()).contains(it)).ok_or("name a signal, such as TERM, SIGWINCH or RTMIN+3")
+    number
+        .filter(|it| (1..=libc::SIGRTMAX()).contains(it))
+        .ok_or("name a signal, such as TERM, SIGWINCH or RTMIN+3")
 }
 
 #[expect(unsafe_code, reason = "nix cannot send a real-time signal")]

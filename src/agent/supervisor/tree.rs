@@ -44,7 +44,9 @@ pub fn reap(mut exited: impl FnMut(Pid, ExitStatus)) -> bool {
 /// Kills a whole process group at one stroke, if one of this process's children is in it. Otherwise its
 /// number may have been given to a stranger.
 pub fn kill_group(group: Pid) {
-    if waitid(Id::PGid(group), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT) != Err(Errno::ECHILD) {
+    if waitid(Id::PGid(group), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT)
+        != Err(Errno::ECHILD)
+    {
         let _ = killpg(group, Signal::SIGKILL);
     }
 }

@@ -196,9 +196,7 @@ impl Authority {
                     active.renewed(now.moment, sent);
                 }
             }
-            (Some((base, _)), LeaseAnswer::Found(view))
-                if base == view.as_ref().map(|view| view.version) =>
-            {
+            (Some((base, _)), LeaseAnswer::Found(view)) if base == view.as_ref().map(|view| view.version) => {
                 self.retry_at = now.moment + RETRY_INTERVAL;
             }
             (_, LeaseAnswer::Found(view)) => {

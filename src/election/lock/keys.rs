@@ -72,7 +72,8 @@ impl Term {
     /// The key is short-lived, since a successor has to wait it out if this active dies before it writes status.
     pub fn claim_key(&self, cx: &mut Context, lock: &LockKey, over: Token) {
         let lease = self.lease().min(UNRECORDED_PROMISE);
-        let lifetime = if self.key.as_ref().is_some_and(|key| key.shared) { lease } else { time_to_live(lease) };
+        let lifetime =
+            if self.key.as_ref().is_some_and(|key| key.shared) { lease } else { time_to_live(lease) };
         self.use_key(cx, lock, KeyOperation::Claim(lifetime, over));
     }
 

@@ -109,8 +109,8 @@ impl Entry {
         };
         let stored = pod.mark(&self.key.name);
         let recorded = term.is_recorded_exactly(cx, &self.key.name);
-        let labelled =
-            stored.is_some_and(|mark| mark.label == Label::Held && (recorded || mark.token == Some(term.token)));
+        let labelled = stored
+            .is_some_and(|mark| mark.label == Label::Held && (recorded || mark.token == Some(term.token)));
         let label = if term.is_active() {
             labelled || (recorded && may_add)
         } else if term.agent.is_some() {

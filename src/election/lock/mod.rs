@@ -226,7 +226,8 @@ impl Entry {
     fn hear_witnesses(&mut self, cx: &mut Context, lock: Option<&Lock>) {
         let Some(lock) = lock else { return };
         let Duty { terms, spent, witnesses, .. } = &mut self.duty;
-        let is_known = |token| spent.contains(token) || terms.iter().any(|it| !it.retired && it.token == token);
+        let is_known =
+            |token| spent.contains(token) || terms.iter().any(|it| !it.retired && it.token == token);
         witnesses.review(cx, &self.key, lock, &self.sessions, is_known);
         if witnesses.first().is_some() {
             // A grant that has reached status, but not its holder, can still be taken back.

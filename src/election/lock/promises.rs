@@ -40,8 +40,10 @@ impl Entry {
             let holding = matches!(heard.report.stance, Stance::Holding { .. });
             match term.ending {
                 Some((cause, _)) => {
-                    let restartable = term.pod(cx).is_some_and(|pod| pod.restarts && pod.terminating.is_none());
-                    session.notify(cx, Notice::Stop { epoch: cx.epoch, token: term.token, cause, restartable });
+                    let restartable =
+                        term.pod(cx).is_some_and(|pod| pod.restarts && pod.terminating.is_none());
+                    session
+                        .notify(cx, Notice::Stop { epoch: cx.epoch, token: term.token, cause, restartable });
                 }
                 // A predecessor's write that ends this term may still land, so only that one could start it.
                 None if !term.mine && !holding && heard.report.stance != Stance::Lapsed => {

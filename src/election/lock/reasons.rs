@@ -126,7 +126,9 @@ impl Term {
             "it is given one lease to see that its label is off".to_owned()
         } else if let Some(files) = self.pod(cx).and_then(|pod| pod.files) {
             match files.synced {
-                Some(_) => format!("its files say that it leads until its kubelet takes up the change. {cure}"),
+                Some(_) => {
+                    format!("its files say that it leads until its kubelet takes up the change. {cure}")
+                }
                 None => format!(
                     "its files may say that it leads, and its kubelet cannot report otherwise, as those of \
                      Kubernetes 1.34 and later do. Run `kubectl delete pod {pod}`"

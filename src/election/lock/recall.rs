@@ -27,7 +27,9 @@ impl Recall {
         let Some(recalled) = &self.0 else { return Cow::Borrowed(stored) };
         let mut status = LockStatus::clone(recalled);
         // An orphan may have been found at any time, so nothing shows that it has ended.
-        status.terms.extend(stored.terms.iter().filter(|term| term.orphaned && !names(recalled, term)).cloned());
+        status
+            .terms
+            .extend(stored.terms.iter().filter(|term| term.orphaned && !names(recalled, term)).cloned());
         Cow::Owned(status)
     }
 }

@@ -59,11 +59,24 @@ impl Session {
 
     /// Its latest report and when that arrived, if it says that it holds a term.
     pub fn sighting(&self, lock: &LockKey) -> Option<(Sighting, Moment)> {
-        let Heard { report: Report { sent, stance: Stance::Holding { token, epoch }, .. }, at } = self.heard? else {
+        let Heard { report: Report { sent, stance: Stance::Holding { token, epoch }, .. }, at } =
+            self.heard?
+        else {
             return None;
         };
         let (lock, agent) = (lock.clone(), self.agent.clone());
-        Some((Sighting { lock, pod: self.pod.clone(), pod_uid: self.pod_uid.clone(), agent, token, epoch, sent }, at))
+        Some((
+            Sighting {
+                lock,
+                pod: self.pod.clone(),
+                pod_uid: self.pod_uid.clone(),
+                agent,
+                token,
+                epoch,
+                sent,
+            },
+            at,
+        ))
     }
 
     /// When the oldest unanswered probe makes it count as silent.
@@ -130,7 +143,8 @@ impl Entry {
     /// The claim of this session's agent to a term that the stored status does not name.
     pub fn unnamed_holder(&self, id: SessionId) -> Option<Sighting> {
         let (sighting, _) = self.sessions.iter().find(|session| session.id == id)?.sighting(&self.key)?;
-        let named = self.lock().is_some_and(|lock| lock.status.terms.iter().any(|it| it.token == sighting.token));
+        let named =
+            self.lock().is_some_and(|lock| lock.status.terms.iter().any(|it| it.token == sighting.token));
         (!named).then_some(sighting)
     }
 

@@ -51,7 +51,8 @@ impl Entry {
                 self.sessions[index].told_hindrance = Some(hindrance);
             }
             let session = &mut self.sessions[index];
-            let terminating = cx.pods.instance(&session.pod, &session.pod_uid).is_some_and(|pod| pod.terminating.is_some());
+            let terminating =
+                cx.pods.instance(&session.pod, &session.pod_uid).is_some_and(|pod| pod.terminating.is_some());
             if terminating && !std::mem::replace(&mut session.told_terminating, true) {
                 session.notify(cx, Notice::Terminating);
             }

@@ -68,14 +68,20 @@ impl Witnesses {
                 && told_to_stop.replace(*heard_at) != Some(*heard_at)
             {
                 let (epoch, token) = (cx.epoch, sighting.token);
-                session.notify(cx, Notice::Stop { epoch, token, cause: Cause::Forgotten, restartable: false });
+                session
+                    .notify(cx, Notice::Stop { epoch, token, cause: Cause::Forgotten, restartable: false });
             }
         }
     }
 
     fn hear(&mut self, now: Moment, sighting: Sighting, heard_at: Moment) {
-        let witnesses = &mut self.0.get_or_insert_with(|| Box::new(Hearing { began: now, witnesses: Vec::new() })).witnesses;
-        let same = |it: &&mut Witness| (&it.sighting.agent, &it.sighting.pod_uid) == (&sighting.agent, &sighting.pod_uid);
+        let witnesses = &mut self
+            .0
+            .get_or_insert_with(|| Box::new(Hearing { began: now, witnesses: Vec::new() }))
+            .witnesses;
+        let same = |it: &&mut Witness| {
+            (&it.sighting.agent, &it.sighting.pod_uid) == (&sighting.agent, &sighting.pod_uid)
+        };
         if let Some(witness) = witnesses.iter_mut().find(same) {
             witness.sighting.token = witness.sighting.token.max(sighting.token);
             witness.heard_at = witness.heard_at.max(heard_at);

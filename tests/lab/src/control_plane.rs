@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use tenure::api::DistributedLock;
 use tokio::sync::OnceCell;
 
-use crate::{Process, eventually, free_address, program, scratch_dir};
+use crate::{Process, eventually, free_address, program, run, scratch_dir};
 
 /// A Kubernetes API with no kubelet, scheduler or controller manager.
 pub struct ControlPlane {
@@ -33,6 +33,9 @@ pub struct ControlPlane {
     pub admin_token: String,
     dir: TempDir,
 }
+
+/// A backup of etcd.
+pub struct Snapshot(TempDir);
 
 impl ControlPlane {
     /// The one control plane that this process's tests share. Do not disturb it.
@@ -106,6 +109,31 @@ impl ControlPlane {
     pub async fn restart(&self) -> Result<()> {
         self.api_server.restart()?;
         self.wait_until_ready().await
+    }
+
+    /// Takes a backup of etcd.
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        let dir = scratch_dir()?;
+        let mut etcdctl = program("etcdctl");
+        etcdctl
+            .current_dir(&dir)
+            .arg(format!("--endpoints={}", self.etcd_address))
+            .args(["snapshot", "save", "backup"]);
+        run(etcdctl, "").await?.success()?;
+        Ok(Snapshot(dir))
+    }
+
+    /// Stops the API server and etcd, restores the backup, and waits until both are back.
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
+        self.api_server.kill();
+        self.etcd.kill();
+        let data = self.dir.path().join("etcd");
+        fs::remove_dir_all(&data)?;
+        let mut etcdctl = program("etcdctl");
+        etcdctl.current_dir(&snapshot.0).args(["snapshot", "restore", "backup", "--data-dir"]).arg(data);
+        run(etcdctl, "").await?.success()?;
+        self.etcd.restart()?;
+        self.restart().await
     }
 
     async fn wait_until_ready(&self) -> Result<()> {

@@ -35,12 +35,12 @@ mod wait;
 
 pub use agents::Credentials;
 pub use api_filter::{ApiFilter, Call, Verdict};
-pub use control_plane::ControlPlane;
+pub use control_plane::{ControlPlane, Snapshot};
 pub use controllers::{Controllers, Faults, Launcher, Metrics, Replica};
 pub use janitor::scratch_dir;
 pub use lab::Lab;
 pub use net::{free_address, http_get};
-pub use process::{Finished, Process, program, repository, run};
+pub use process::{Finished, Process, program, repository, run, wrap};
 pub use proxy::{Fault, Proxy};
 pub use redis_server::Redis;
 pub use wait::{PATIENCE, eventually, eventually_within, throughout};

@@ -78,6 +78,12 @@ impl Lab {
         self.report_container(name, "Failed", false, &terminated(137, message), None).await
     }
 
+    /// Reports that the kubelet has taken up the pod's present spec.
+    pub async fn sync_pod(&self, name: &str) -> Result<Pod> {
+        let generation = self.pods().get(name).await?.metadata.generation;
+        self.patch_pod_status(name, json!({"observedGeneration": generation})).await
+    }
+
     /// Deletes the pod gracefully. It stays terminating until [`force_delete_pod`](Self::force_delete_pod);
     /// a kubelet would report [`finish_pod`](Self::finish_pod) first.
     pub async fn delete_pod(&self, name: &str) -> Result<()> {

@@ -23,6 +23,14 @@ pub fn program(name: &str) -> Command {
     Command::new(repository().join(".tools/bin").join(name))
 }
 
+/// `command`, with its environment and directory, as the last arguments of `wrapper`.
+pub fn wrap(mut wrapper: Command, command: &Command) -> Command {
+    wrapper.arg(command.get_program()).args(command.get_args());
+    wrapper.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.get_current_dir().map(|dir| wrapper.current_dir(dir));
+    wrapper
+}
+
 fn cannot_start(command: &Command) -> String {
     format!(
         "cannot start {}; `scripts/tools test` installs the pinned programs",

@@ -59,7 +59,8 @@ impl World {
         if matches!(reply, KeyReply::Kept | KeyReply::Taken) {
             self.ledger.keyed.entry(request.token).or_insert(self.now);
         }
-        let removed = reply == KeyReply::Taken || (reply == KeyReply::Kept && request.operation == KeyOperation::Release);
+        let removed = reply == KeyReply::Taken
+            || (reply == KeyReply::Kept && request.operation == KeyOperation::Release);
         if let Some(Value::Term(_, token)) = before.filter(|_| removed) {
             self.note_dropped(lock_index(&request.lock.name), token);
         }
@@ -67,7 +68,8 @@ impl World {
 
     pub fn note_record_replaced(&mut self, lock: usize, sandbox: usize, next: &Mark) {
         let recorded = self.recorded_token(lock, self.sandboxes[sandbox].object.as_ref());
-        if let Some(token) = recorded.filter(|token| next.record.as_ref().is_none_or(|it| it.token != *token)) {
+        if let Some(token) = recorded.filter(|token| next.record.as_ref().is_none_or(|it| it.token != *token))
+        {
             self.note_dropped(lock, token);
         }
     }
@@ -118,13 +120,15 @@ impl World {
 
     /// An active tells the holder of `token` that it leads. Overlaps are judged as of then.
     pub(super) fn note_holder_told(&mut self, controller: usize, lock: usize, token: Token) {
-        let Some(slot) = self.ledger.grant(lock, token).filter(|it| it.excused_beside.is_none()).map(|it| it.slot)
+        let Some(slot) =
+            self.ledger.grant(lock, token).filter(|it| it.excused_beside.is_none()).map(|it| it.slot)
         else {
             return;
         };
         let rivals = self.ledger.at_work.iter().filter(|work| work.lock == lock && work.slot == slot);
-        let excused: Vec<_> =
-            rivals.filter_map(|old| Some((old.token, self.excuse_for_giving_away(controller, *old, token)?))).collect();
+        let excused: Vec<_> = rivals
+            .filter_map(|old| Some((old.token, self.excuse_for_giving_away(controller, *old, token)?)))
+            .collect();
         for (old, excuse) in &excused {
             self.ledger.grant_mut(lock, *old).into_iter().for_each(|it| it.traces.forfeited = Some(*excuse));
         }
@@ -189,7 +193,8 @@ impl World {
         let agent = &self.agents[agent];
         agent.rules.is_some()
             && agent.troubled_until <= since
-            && (reaches(active) || (0..self.controllers.len()).any(|it| it != active && reaches(it) && can_relay(it)))
+            && (reaches(active)
+                || (0..self.controllers.len()).any(|it| it != active && reaches(it) && can_relay(it)))
     }
 
     pub(super) fn excuse_for_overlap(&self, old: Work, new: Work) -> Option<Excuse> {
@@ -198,7 +203,9 @@ impl World {
             (_, Actor::Outsider(since)) => self.excuse_on_a_shared_key(&grant.lock, old.token, since),
             (Actor::Pod(_), _) if grant.traces.restored => Some(Excuse::RestoredLabel),
             (Actor::Pod(sandbox), _)
-                if self.sandboxes[sandbox].deleted_at.is_some_and(|at| self.now >= at + grant.lease * 99 / 100) =>
+                if self.sandboxes[sandbox]
+                    .deleted_at
+                    .is_some_and(|at| self.now >= at + grant.lease * 99 / 100) =>
             {
                 Some(Excuse::ForceDeleted)
             }
@@ -223,7 +230,10 @@ impl World {
     /// With the controller's Lease and the lock's status both lost, only the wall clocks order tokens.
     pub(super) fn may_fall_below(&self, earlier: &Grant, lock: &LockUid) -> bool {
         let issued = self.ledger.keyed.get(&earlier.token).copied().unwrap_or(earlier.at);
-        let status_lost = earlier.lock != *lock || self.api.restores.iter().any(|restore| earlier.at <= *restore);
-        status_lost && self.climate.wall_has_stepped && self.ledger.lease_lost_at.is_some_and(|at| issued <= at + AUTHORITY)
+        let status_lost =
+            earlier.lock != *lock || self.api.restores.iter().any(|restore| earlier.at <= *restore);
+        status_lost
+            && self.climate.wall_has_stepped
+            && self.ledger.lease_lost_at.is_some_and(|at| issued <= at + AUTHORITY)
     }
 }

@@ -15,7 +15,9 @@ impl World {
         if status.holder.as_ref() != status.terms.iter().min_by_key(|term| term.slot).map(|term| &term.pod) {
             problems.push((Check::Status, "the holder is not that of the lowest slot".to_owned()));
         }
-        for ended in lock.status.terms.iter().filter(|old| status.terms.iter().all(|it| it.token != old.token)) {
+        for ended in
+            lock.status.terms.iter().filter(|old| status.terms.iter().all(|it| it.token != old.token))
+        {
             self.note_dropped(index, ended.token);
         }
         // A deleted lock's terms are listed to say what is awaited, and are no grants.
@@ -24,7 +26,10 @@ impl World {
             if lock.status.terms.iter().any(|it| it.token == token && it.pod_uid == term.pod_uid) {
                 continue;
             }
-            let known = self.ledger.grant(index, token).filter(|it| (&it.pod, &it.lock, it.slot) == (&term.pod_uid, &lock.uid, term.slot));
+            let known = self
+                .ledger
+                .grant(index, token)
+                .filter(|it| (&it.pod, &it.lock, it.slot) == (&term.pod_uid, &lock.uid, term.slot));
             if known.is_some_and(|grant| self.api.restores.iter().any(|restore| grant.at <= *restore)) {
                 self.count("seen: term written back after a restore");
                 continue;

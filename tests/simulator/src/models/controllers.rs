@@ -10,8 +10,8 @@ use super::{Host, Kind, NAMESPACE};
 use crate::api::LockKey;
 use crate::checks::Check;
 use crate::election::{
-    Action, Epoch, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, Member, Now, Outcome,
-    Replica, SessionId, Settings, SharedKeyRule, WaitId,
+    Action, Epoch, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, Member, Now, Outcome, Replica,
+    SessionId, Settings, SharedKeyRule, WaitId,
 };
 use crate::trace;
 use crate::world::{MS, SECOND, Time, World};

@@ -130,7 +130,9 @@ impl World {
 
     /// The kubelet reports the generation first, and rewrites the files afterwards.
     fn take_up_change(&mut self, index: usize) {
-        self.edit_pod(index, |pod| pod.files.iter_mut().for_each(|files| files.synced = Some(files.generation)));
+        self.edit_pod(index, |pod| {
+            pod.files.iter_mut().for_each(|files| files.synced = Some(files.generation))
+        });
         self.within(DELIVERY, move |world| world.project_labels(index));
     }
 

@@ -51,7 +51,9 @@ impl Store {
             (None, KeyOperation::Claim(lease, _) | KeyOperation::Renew(lease)) => {
                 (KeyReply::Taken, now + micros(lease))
             }
-            (Some((Value::Term(uid, token), expires)), KeyOperation::Claim(lease, over)) if uid == request.uid => {
+            (Some((Value::Term(uid, token), expires)), KeyOperation::Claim(lease, over))
+                if uid == request.uid =>
+            {
                 if token != over {
                     return KeyReply::OtherTerm(token, Duration::from_micros(expires - now));
                 }
@@ -93,7 +95,8 @@ impl World {
     }
 
     fn discard(&mut self, store: Store) {
-        let lost = store.keys.into_iter().filter(|(key, kept)| self.redis.primary.keys.get(key) != Some(kept));
+        let lost =
+            store.keys.into_iter().filter(|(key, kept)| self.redis.primary.keys.get(key) != Some(kept));
         let lost: Vec<_> = lost.map(|(_, value)| value).collect();
         self.redis.lost.extend(lost);
         self.redis.troubled_at = Some(self.now);

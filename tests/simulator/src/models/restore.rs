@@ -19,7 +19,8 @@ struct Snapshot {
 impl World {
     /// Takes a snapshot now, and restores it after `age`.
     pub fn restore_etcd_after(&mut self, age: Time, restart_controllers: bool) {
-        let pods = self.sandboxes.iter().map(|it| (it.object.clone(), it.forged.each_ref().map(Option::is_some)));
+        let pods =
+            self.sandboxes.iter().map(|it| (it.object.clone(), it.forged.each_ref().map(Option::is_some)));
         let (version, locks, lease) = (self.api.version, self.api.locks.clone(), self.api.lease.clone());
         let snapshot = Snapshot { version, locks, lease, pods: pods.collect() };
         self.after(age, move |world| {

@@ -210,7 +210,12 @@ impl World {
         self.sometime(age, &[Fault::WorkExited, Fault::PodDeleted, Fault::LockDeleted], None);
         self.sometime(age, &[Fault::ControllerKilled, Fault::ControllerCutOff, Fault::WorkExited], None);
         self.after(age, move |world| {
-            let faults = &[Fault::NodeCutOff, Fault::RedisFlushed, Fault::ControllerCutFromAgents, Fault::KubeletStalled];
+            let faults = &[
+                Fault::NodeCutOff,
+                Fault::RedisFlushed,
+                Fault::ControllerCutFromAgents,
+                Fault::KubeletStalled,
+            ];
             world.sometime(span / 4, faults, None);
             world.sometime(span / 4, faults, None);
         });

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::faults::Fault::{
     self, AgentFrozen, ControllerCutFromApi, ControllerCutFromRedis, ControllerKilled, ControllerShutDown,
-    GrantHeld, KubeletSluggish, KubeletStalled, LabelWriteHeld, LeaseDeleted, LockSuspended, NodeCutOff, PodDeleted, PodForceDeleted,
-    PodFinished, PodUnready, PodWritesHung, PodWritesRefused, RedisFlushed, StatusWriteHeld, TakeoverHeld,
-    WorkExited,
+    GrantHeld, KubeletSluggish, KubeletStalled, LabelWriteHeld, LeaseDeleted, LockSuspended, NodeCutOff,
+    PodDeleted, PodFinished, PodForceDeleted, PodUnready, PodWritesHung, PodWritesRefused, RedisFlushed,
+    StatusWriteHeld, TakeoverHeld, WorkExited,
 };
 use super::{CALM_BOUND, Climate, QUIET};
 use crate::api::{Mode, PodMode};
@@ -190,6 +190,11 @@ pub const DRILLS: &[Drill] = &[
     Drill { replicas: 3, ..agents("drill: a term is wiped, and only a standby hears its agent", &[12], &[
         DEAF_KUBELET, Do(|world, cast| world.separate(&[cast.holder], &[cast.standby], LONG)), WIPE,
     ]) },
+    agents("drill: a term is wiped, and its agent cut off", &[12], &[Hit(NodeCutOff, LONG), WIPE]),
+    agents("drill: a restore hides an island", &[2], &[
+        OUTLAST_QUARANTINE, HitStandby(ControllerKilled, 0), HAND_OVER_AUTHORITY, MOMENT, SNAPSHOT,
+        Wait(SNAPSHOT_AGE - 300 * MS), ISLAND,
+    ]),
     agents("drill: etcd is restored under running controllers", &[6, 12], &[SNAPSHOT, NEXT_TERM]),
     agents("drill: only its agent knows of a term after a restore", &[12], &[
         SNAPSHOT_FOR_A_COLD_START, NEXT_TERM, Wait(SNAPSHOT_AGE), FLUSH,

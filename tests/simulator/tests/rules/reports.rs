@@ -99,7 +99,8 @@ fn arbitrary_notices_never_panic_an_agent_or_start_work_twice() {
                     working = false;
                     contender.acquire(now);
                 }
-                1 => contender.handle(now, &Notice::Stop { epoch, token, cause: Cause::Handover, restartable: true }),
+                1 => contender
+                    .handle(now, &Notice::Stop { epoch, token, cause: Cause::Handover, restartable: true }),
                 2 => contender.handle(now, &Notice::Withdrawn { token }),
                 3 => contender.handle(now, &Notice::Renewed(promise)),
                 _ => contender.handle(now, &Notice::Granted(promise)),

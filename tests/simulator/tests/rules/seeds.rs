@@ -29,8 +29,7 @@ fn the_seeds_that_catch_mutants_pass_on_the_real_rules() {
 #[test]
 fn a_seed_replays_exactly_with_or_without_a_trace() {
     for seed in 0..20 {
-        let [plain, traced, again] =
-            [false, true, true].map(|trace| run(seed, Options { trace }));
+        let [plain, traced, again] = [false, true, true].map(|trace| run(seed, Options { trace }));
         assert_eq!((plain.counts, plain.simulated), (traced.counts, traced.simulated));
         assert!(!traced.trace.is_empty() && traced.trace == again.trace, "seed {seed}");
     }

@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rand::RngExt;
 use rand::rngs::StdRng;
-use rand::seq::SliceRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use tenure_lab::{Process, eventually};
 use tokio::time::{sleep, timeout};
 
@@ -37,12 +37,16 @@ pub enum Kind {
     FreezeAgent,
     FreezePod,
     ForceDeletePod,
+    /// The CPU limit of a busy holder is cut to a fifth, and its node is cut off half the time.
+    StarvePod,
     FlushRedis,
     KillRedis,
     FreezeRedis,
     FailOverRedis,
     RestartApiServer,
     FreezeApiServer,
+    /// Back to a snapshot that was taken when the fault began.
+    RestoreEtcd,
     HandOver,
     RecreateLock,
 }
@@ -89,7 +93,10 @@ impl<'a> Fault<'a> {
             Kind::FlushRedis | Kind::KillRedis | Kind::FreezeRedis | Kind::FailOverRedis => {
                 self.on_redis().await?;
             }
-            Kind::RestartApiServer | Kind::FreezeApiServer => self.on_api_server().await?,
+            Kind::StarvePod => self.starve().await?,
+            Kind::RestartApiServer | Kind::FreezeApiServer | Kind::RestoreEtcd => {
+                self.on_api_server().await?
+            }
             Kind::RecreateLock => self.recreate_lock().await?,
         }
         if self.struck {
@@ -189,10 +196,27 @@ impl<'a> Fault<'a> {
             // Its processes linger meanwhile. A delete that timed out may have been applied too.
             Kind::ForceDeletePod => {
                 sleep(self.length).await;
-                pod.replace(lab).await
+                pod.replace_if_gone(lab).await
             }
             _ => Ok(()),
         }
+    }
+
+    async fn starve(&mut self) -> Result<()> {
+        let world = self.world;
+        let at_work = world.work_after(now().saturating_sub(Duration::from_secs(1)))?;
+        let holders = at_work.iter().filter_map(|span| world.pod(&span.pod).ok());
+        let limited: Vec<_> = holders.filter_map(|pod| Some((pod, pod.limit.as_ref()?))).collect();
+        let Some((pod, (limit, millicores))) = limited.choose(&mut self.dice) else { return Ok(()) };
+        let Ok(_turn) = pod.turn.try_lock() else { return Ok(()) };
+        limit.set(millicores / 5)?;
+        if self.dice.random() {
+            self.cut(&[pod.node], &world.all_but(&[pod.node])).await?;
+        } else {
+            self.strike(&pod.name)?;
+            sleep(self.length).await;
+        }
+        limit.set(*millicores)
     }
 
     async fn on_redis(&mut self) -> Result<()> {
@@ -227,6 +251,11 @@ impl<'a> Fault<'a> {
         self.strike(API_SERVER)?;
         if self.kind == Kind::FreezeApiServer {
             return self.freeze(&plane.api_server).await;
+        }
+        if self.kind == Kind::RestoreEtcd {
+            let snapshot = plane.snapshot().await?;
+            sleep(self.length).await;
+            return world.restore(&snapshot).await;
         }
         plane.api_server.kill();
         sleep(self.length).await;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::thread::Scope;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -35,25 +36,66 @@ pub struct Work {
     /// Ignore SIGTERM, and so use up every margin that the agent has
     #[arg(long)]
     stubborn: bool,
+    /// Spin in many threads or processes, each of which beats whenever it gets to run
+    #[arg(long)]
+    crowd: Option<Crowd>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Crowd {
+    /// 200 of them
+    Threads,
+    /// 128 of them
+    Processes,
+}
+
+impl Crowd {
+    /// Returns in the caller, and for processes in each new one too.
+    #[expect(unsafe_code, reason = "starting 128 programs would take a starved pod most of a minute")]
+    fn gather<'a>(
+        self,
+        threads: &'a Scope<'a, '_>,
+        spin: &'a (impl Fn() -> Result<()> + Sync),
+    ) -> Result<()> {
+        match self {
+            Self::Threads => (1..200).for_each(|_| drop(threads.spawn(spin))),
+            // SAFETY: the process has one thread.
+            Self::Processes => (0..7).try_for_each(|_| unsafe { nix::unistd::fork() }.map(drop))?,
+        }
+        Ok(())
+    }
 }
 
 impl Work {
     pub fn run(self) -> Result<()> {
-        let Self { history, lock, pod, slot, token, shift, stubborn } = self;
+        let Self { history, lock, pod, slot, token, shift, stubborn, crowd } = self;
         if stubborn {
             SigSet::from(Signal::SIGTERM).thread_block()?;
         }
-        let mut history = File::options().append(true).open(history)?;
+        let history = File::options().append(true).open(history)?;
         let (start, pid) = (now(), std::process::id());
-        loop {
+        let beat = || {
+            let time = now();
             // One write for each line, so that lines never mix.
-            let line = format!("{} {lock} {slot} {token} {pod} {pid}\n", now().as_micros());
-            history.write_all(line.as_bytes())?;
-            if shift.is_some_and(|shift| now() >= start + shift) {
+            (&history)
+                .write_all(format!("{} {lock} {slot} {token} {pod} {pid}\n", time.as_micros()).as_bytes())?;
+            anyhow::Ok(time)
+        };
+        let work = || loop {
+            let last = beat()?;
+            if shift.is_some_and(|shift| last >= start + shift) {
                 return Ok(());
             }
-            std::thread::sleep(BEAT);
-        }
+            match crowd {
+                Some(_) => while now() < last + BEAT {},
+                None => std::thread::sleep(BEAT),
+            }
+        };
+        beat()?;
+        std::thread::scope(|threads| {
+            crowd.map_or(Ok(()), |crowd| crowd.gather(threads, &work))?;
+            work()
+        })
     }
 }
 
@@ -85,7 +127,7 @@ impl History {
         let (time, worker) = self.line.trim_end().split_once(' ').context("it has one field")?;
         let time = Duration::from_micros(time.parse()?);
         if let Some(&known) = self.by_worker.get(worker) {
-            self.spans[known].last = time;
+            self.spans[known].last = time.max(self.spans[known].last);
             return Ok(());
         }
         let [lock, slot, token, pod, pid] = worker.split(' ').collect::<Vec<_>>()[..] else {

@@ -7,6 +7,7 @@
 //! storm     seeded `faults`, several at once;  `drills`: one fault at a time, timed
 //! ```
 
+mod cgroups;
 mod checker;
 mod drills;
 mod faults;
@@ -36,6 +37,9 @@ struct Arguments {
     /// Keep the logs and the history of a run that passes, too
     #[arg(long, global = true)]
     keep: bool,
+    /// Leave out the pods with a CPU limit, which take root to set up
+    #[arg(long)]
+    no_cpu_limits: bool,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -62,7 +66,7 @@ fn main() -> Result<ExitCode> {
         let site = world::Site { tenure, dir, network: network::Network::start().await? };
         match drill {
             Some(drill) => drill.run(&site).await?,
-            None => arguments.storm.run(&site).await?,
+            None => arguments.storm.run(&site, !arguments.no_cpu_limits).await?,
         }
         println!("passed");
         Ok(ExitCode::SUCCESS)

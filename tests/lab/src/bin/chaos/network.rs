@@ -112,8 +112,6 @@ impl Host {
     pub fn enter(&self, command: &Command) -> Command {
         let mut entered = Command::new("nsenter");
         entered.args(["--net", "--target", &self.anchor.pid().to_string()]);
-        entered.arg(command.get_program()).args(command.get_args());
-        entered.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        entered
+        tenure_lab::wrap(entered, command)
     }
 }

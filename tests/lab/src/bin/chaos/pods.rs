@@ -1,6 +1,6 @@
 //! Pods whose container is a real `tenure run`, and the kubelet's part in their lives.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs;
 use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
@@ -15,6 +15,7 @@ use tenure_lab::{Credentials, Lab, Process, eventually};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use crate::cgroups::{Cgroups, Limit};
 use crate::network::Host;
 use crate::world::{LockShape, REQUEST_LIMIT};
 
@@ -32,15 +33,20 @@ pub struct Pod {
     pub turn: Mutex<()>,
     /// Unset, a killed agent's term can end only by running out.
     pub is_reported: Cell<bool>,
+    /// Its CPU limit, and what that is when no fault has changed it.
+    pub limit: Option<(Limit, u32)>,
+    uid: RefCell<Option<String>>,
     lock: &'static str,
     files: Credentials,
 }
 
-async fn create(lab: &Lab, name: &str, lock: &str) -> Result<()> {
-    if lab.pods().get_opt(name).await?.is_none() {
-        lab.ready_pod(name, json!({"metadata": {"labels": {"lock": lock}}})).await?;
-    }
-    Ok(())
+/// Returns the pod's UID.
+async fn create(lab: &Lab, name: &str, lock: &str) -> Result<Option<String>> {
+    let pod = match lab.pods().get_opt(name).await? {
+        Some(pod) => pod,
+        None => lab.ready_pod(name, json!({"metadata": {"labels": {"lock": lock}}})).await?,
+    };
+    Ok(pod.metadata.uid)
 }
 
 impl Pod {
@@ -51,22 +57,31 @@ impl Pod {
         node: &Host,
         controllers: &str,
         history: &Path,
+        cgroups: &Cgroups,
     ) -> Result<Self> {
         let name = format!("{}-{number}", lock.name);
-        create(lab, &name, lock.name).await?;
+        let uid = create(lab, &name, lock.name).await?.into();
         let files = lab.credentials(&name).await?;
         let mut command = lab.agent("run", lock.name, &files, controllers);
         command.args(["--stop-timeout=1s", "--"]).arg(std::env::current_exe()?);
         command.arg("work").arg(history).args([lock.name, &name]);
         command.args(lock.shift.map(|shift| format!("--shift={shift}")));
         command.args((number % 3 != 2).then_some("--stubborn"));
-        let agent = Process::spawn(&name, node.enter(&command), &history.with_file_name("pods"))?;
+        let (mut command, mut limit) = (node.enter(&command), None);
+        if let Some((crowd, millicores)) = lock.starved {
+            let cgroup = cgroups.add(&name, millicores)?;
+            command = cgroup.enter(command.arg(format!("--crowd={crowd:?}").to_lowercase()));
+            limit = Some((cgroup, millicores));
+        }
+        let agent = Process::spawn(&name, command, &history.with_file_name("pods"))?;
         Ok(Self {
             name,
             node: node.ip,
             agent,
             turn: Mutex::default(),
             is_reported: Cell::new(true),
+            limit,
+            uid,
             lock: lock.name,
             files,
         })
@@ -93,13 +108,15 @@ impl Pod {
         }
     }
 
-    /// Brings a pod that was force-deleted back under the same name, with a new UID.
-    pub async fn replace(&self, lab: &Lab) -> Result<()> {
-        let token = eventually("the pod to be created again", async || {
-            create(lab, &self.name, self.lock).await?;
-            lab.pod_token(&self.name).await
-        });
-        let token = token.await?;
+    /// Brings back a pod that was force-deleted or lost in a restore, under the same name and another UID.
+    pub async fn replace_if_gone(&self, lab: &Lab) -> Result<()> {
+        let (uid, token) = eventually("the pod to exist", async || {
+            Ok((create(lab, &self.name, self.lock).await?, lab.pod_token(&self.name).await?))
+        })
+        .await?;
+        if self.uid.replace(uid.clone()) == uid {
+            return Ok(());
+        }
         self.agent.kill();
         Ok(fs::write(&self.files.token_file, token)?)
     }

@@ -10,6 +10,8 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::cgroups::Cgroups;
+
 const DIR_VARIABLE: &str = "CHAOS_SANDBOX_DIR";
 const INTERRUPTED: u8 = 130;
 /// A shell is the first process, since it reaps the orphans of killed agents.
@@ -60,6 +62,7 @@ pub async fn run_self(keep: bool) -> Result<ExitCode> {
     };
     drop(lifeline);
     child.wait().await?;
+    Cgroups::of(logs.path()).remove();
     if keep || status.is_some_and(|status| !status.success()) {
         eprintln!("the history and the logs are in {}", logs.keep().display());
     }

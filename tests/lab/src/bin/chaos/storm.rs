@@ -15,7 +15,7 @@ use tenure_lab::eventually;
 use tokio::time::sleep;
 
 use crate::faults::{Fault, Kind};
-use crate::history::now;
+use crate::history::{Crowd, now};
 use crate::world::{LockShape, Shape, Site, World, seconds, table};
 
 const PAUSE_MILLIS: Range<u64> = 0..5000;
@@ -39,7 +39,7 @@ pub struct Storm {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Locks {
-    /// Seven locks with 34 contenders: steady and busy, short leases, four slots, a shared key
+    /// Nine locks with 38 contenders: steady and busy, short leases, four slots, a shared key, CPU limits
     Mixed,
     /// One lock with 64 slots and 256 contenders
     Semaphore,
@@ -57,6 +57,8 @@ impl Locks {
                 LockShape { shift: Some("4s"), lease: lease(3), ..lock("brisk") },
                 LockShape { shared_key: Some("shared:key"), ..lock("shared") },
                 LockShape { slots: 4, contenders: 10, shift: Some("15s"), ..lock("pool") },
+                LockShape { contenders: 2, starved: Some((Crowd::Threads, 100)), ..lock("threads") },
+                LockShape { contenders: 2, starved: Some((Crowd::Processes, 100)), ..lock("processes") },
             ],
             Self::Semaphore => {
                 vec![LockShape { slots: 64, contenders: 256, shift: Some("30s"), ..lock("pool") }]
@@ -66,15 +68,17 @@ impl Locks {
 }
 
 impl Storm {
-    pub async fn run(&self, site: &Site) -> Result<()> {
+    pub async fn run(&self, site: &Site, cpu_limits: bool) -> Result<()> {
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
         println!("seed {seed}, faults for {}", humantime::format_duration(self.duration));
-        let locks = self.shape.shapes();
+        let mut locks = self.shape.shapes();
+        locks.retain(|lock| cpu_limits || lock.starved.is_none());
         let shape = Shape {
             name: "storm",
             controllers: 3,
             controller_flags: CONTROLLER_FLAGS,
             sentinel: true,
+            nodes: 5,
             locks,
         };
         let world = World::start(site, shape).await?;

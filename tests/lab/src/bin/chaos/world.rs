@@ -11,12 +11,13 @@ use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use tenure_lab::{ControlPlane, Lab, Process, eventually, http_get};
+use tenure_lab::{ControlPlane, Lab, Process, Snapshot, eventually, http_get};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use crate::cgroups::Cgroups;
 use crate::checker::{self, Span};
-use crate::history::{History, now};
+use crate::history::{Crowd, History, now};
 use crate::network::{API_SERVER, Host, Network};
 use crate::pods::Pod;
 use crate::store::Store;
@@ -24,7 +25,6 @@ use crate::store::Store;
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(6);
 /// For requests to a server that may be frozen.
 pub const REQUEST_LIMIT: Duration = Duration::from_secs(2);
-const NODES: usize = 5;
 const AGENT_PORT: u16 = 7443;
 const METRICS_PORT: u16 = 8080;
 
@@ -40,6 +40,7 @@ pub struct Shape {
     pub controllers: usize,
     pub controller_flags: &'static [&'static str],
     pub sentinel: bool,
+    pub nodes: usize,
     pub locks: Vec<LockShape>,
 }
 
@@ -52,11 +53,21 @@ pub struct LockShape {
     /// How long the work lasts, if it ends by itself.
     pub shift: Option<&'static str>,
     pub shared_key: Option<&'static str>,
+    /// Busy work, and its pod's CPU limit in millicores.
+    pub starved: Option<(Crowd, u32)>,
 }
 
 impl LockShape {
     pub fn new(name: &'static str) -> Self {
-        Self { name, slots: 1, contenders: 4, lease: DEFAULT_LEASE, shift: None, shared_key: None }
+        Self {
+            name,
+            slots: 1,
+            contenders: 4,
+            lease: DEFAULT_LEASE,
+            shift: None,
+            shared_key: None,
+            starved: None,
+        }
     }
 
     pub async fn create(&self, lab: &Lab) -> Result<()> {
@@ -141,7 +152,7 @@ impl<'a> World<'a> {
             controllers.push(Controller { host, process, turn: Mutex::default() });
         }
         let mut nodes = Vec::new();
-        for _ in 0..NODES {
+        for _ in 0..shape.nodes {
             nodes.push(network.add_host(&dir).await?);
         }
         let history = dir.join("history");
@@ -159,11 +170,11 @@ impl<'a> World<'a> {
             dir,
         };
         world.wait_for_controllers().await?;
-        world.pods = world.start_pods(&history).await?;
+        world.pods = world.start_pods(&history, &Cgroups::of(&site.dir)).await?;
         Ok(world)
     }
 
-    async fn start_pods(&self, history: &Path) -> Result<Vec<Pod>> {
+    async fn start_pods(&self, history: &Path, cgroups: &Cgroups) -> Result<Vec<Pod>> {
         for lock in &self.locks {
             lock.create(&self.lab).await?;
         }
@@ -171,7 +182,8 @@ impl<'a> World<'a> {
         let addresses = addresses.collect::<Vec<_>>().join(",");
         let contenders = self.locks.iter().flat_map(|lock| (0..lock.contenders).map(move |it| (lock, it)));
         let pods = contenders.zip(self.nodes.iter().cycle());
-        let pods = pods.map(|((lock, it), node)| Pod::start(&self.lab, lock, it, node, &addresses, history));
+        let pods = pods
+            .map(|((lock, it), node)| Pod::start(&self.lab, lock, it, node, &addresses, history, cgroups));
         stream::iter(pods).buffered(8).try_collect().await
     }
 
@@ -271,6 +283,18 @@ impl<'a> World<'a> {
             })
         });
         Ok(timeout(REQUEST_LIMIT, futures::future::select_ok(claims)).await??.0)
+    }
+
+    /// Restores etcd, and then does what users and kubelets would about the locks and pods that this changed.
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
+        self.lab.plane.restore(snapshot).await?;
+        for lock in &self.locks {
+            eventually("the lock to exist", async || lock.create(&self.lab).await).await?;
+        }
+        for pod in &self.pods {
+            pod.replace_if_gone(&self.lab).await?;
+        }
+        Ok(())
     }
 
     pub fn pod(&self, name: &str) -> Result<&Pod> {

@@ -1,6 +1,7 @@
 //! One fault at a time, timed, at the default settings.
 
 mod processes;
+mod starvation;
 mod stores;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use tenure_lab::eventually;
 use tokio::time::sleep;
 
 use self::processes::{lose_active, lose_holder};
-use self::stores::{api_down, both_down, lose_data, lose_primary};
+use self::stores::{api_down, both_down, lose_data, lose_primary, restore_etcd};
 use crate::checker::Span;
 use crate::history::now;
 use crate::store::Server;
@@ -55,6 +56,17 @@ pub enum Drill {
         #[arg(long, default_value_t = 5)]
         rounds: usize,
     },
+    /// Restore etcd under leases of 6 and 30 s, with and without a restart of the controllers
+    EtcdRestore {
+        /// How often to do each
+        #[arg(long, default_value_t = 3)]
+        rounds: usize,
+    },
+    /// Run busy work under CPU limits for a minute, and then cut its holders off
+    Starvation {
+        #[arg(long, default_value_t = 20)]
+        rounds: usize,
+    },
 }
 
 impl Drill {
@@ -66,8 +78,22 @@ impl Drill {
     }
 
     async fn measure(self, site: &Site, figures: &mut Figures) -> Result<()> {
-        let (world, unlimited) = (start(site, "drill", false).await?, Duration::MAX);
+        let locks = match self {
+            Self::Starvation { .. } => starvation::locks(),
+            Self::EtcdRestore { .. } => {
+                let long = LockShape { lease: Duration::from_secs(30), ..pair("lease-30s") };
+                vec![pair("lease-6s"), long]
+            }
+            _ => steady_locks(),
+        };
+        let (world, unlimited) = (start(site, "drill", false, locks).await?, Duration::MAX);
         match self {
+            Self::Starvation { rounds } => {
+                world.play(unlimited, starvation::starve(&world, rounds, figures)).await
+            }
+            Self::EtcdRestore { rounds } => {
+                world.play(unlimited, restore_etcd(&world, rounds, figures)).await
+            }
             Self::ApiDown { duration } => world.play(unlimited, api_down(&world, duration, figures)).await,
             Self::ControllerLoss { rounds } => {
                 world.play(unlimited, lose_active(&world, rounds, figures)).await
@@ -77,21 +103,30 @@ impl Drill {
             Self::RedisLoss { rounds } => {
                 world.play(unlimited, lose_data(&world, rounds, figures)).await?;
                 drop(world);
-                let world = start(site, "sentinel", true).await?;
+                let world = start(site, "sentinel", true, steady_locks()).await?;
                 world.play(unlimited, lose_primary(&world, rounds, figures)).await
             }
         }
     }
 }
 
-async fn start<'a>(site: &'a Site, name: &'static str, sentinel: bool) -> Result<World<'a>> {
-    let locks =
-        STEADY.into_iter().chain([PROBE]).map(|name| LockShape { contenders: 2, ..LockShape::new(name) });
-    World::start(
-        site,
-        Shape { name, controllers: 2, controller_flags: &[], sentinel, locks: locks.collect() },
-    )
-    .await
+fn pair(name: &'static str) -> LockShape {
+    LockShape { contenders: 2, ..LockShape::new(name) }
+}
+
+fn steady_locks() -> Vec<LockShape> {
+    STEADY.into_iter().chain([PROBE]).map(pair).collect()
+}
+
+/// Each pod has a node of its own.
+async fn start<'a>(
+    site: &'a Site,
+    name: &'static str,
+    sentinel: bool,
+    locks: Vec<LockShape>,
+) -> Result<World<'a>> {
+    let nodes = locks.iter().map(|lock| lock.contenders).sum();
+    World::start(site, Shape { name, controllers: 2, controller_flags: &[], sentinel, nodes, locks }).await
 }
 
 #[derive(Default)]

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use tenure_lab::{Process, eventually, program, throughout};
 use tokio::time::sleep;
 
-use super::{Figures, OVER_A_LEASE, PROBE, STEADY, Terms, next_grant, settle};
+use super::{Figures, OVER_A_LEASE, PROBE, STEADY, Terms, holder_after, next_grant, settle};
 use crate::history::now;
 use crate::world::{DEFAULT_LEASE, World};
 
@@ -44,7 +45,7 @@ pub async fn lose_data(world: &World<'_>, rounds: usize, figures: &mut Figures) 
     for _ in 0..rounds {
         // The snapshot must bring back keys that name earlier terms, and that do not just expire.
         redis.save_long_lived(&STEADY.map(|lock| world.lab.key(lock, 0))).await?;
-        futures::future::try_join_all(STEADY.map(|lock| next_grant(world, lock))).await?;
+        try_join_all(STEADY.map(|lock| next_grant(world, lock))).await?;
         let terms = Terms::running(world).await?;
         let mut time_keys = async |fault: &str| {
             let served = now();
@@ -124,6 +125,53 @@ pub async fn both_down(world: &World<'_>, rounds: usize, figures: &mut Figures) 
         // The API server serves some requests before it calls itself ready.
         figures.add("both started again, until every lock has a holder", restarted, held);
         figures.add("both ready, until every lock has a holder", back, held);
+    }
+    Ok(())
+}
+
+/// Each lock moves on after the snapshot, so the restored status names the wrong holder.
+pub async fn restore_etcd(world: &World<'_>, rounds: usize, figures: &mut Figures) -> Result<()> {
+    let names = || world.locks.iter().map(|lock| lock.name);
+    for restart in [false, true].repeat(rounds) {
+        world.wait_for_controllers().await?;
+        settle().await;
+        let snapshot = world.lab.plane.snapshot().await?;
+        // A handover keeps the earlier holder's agent alive, to say that its term is over.
+        for lock in names() {
+            let token = holder_after(world, lock, 0).await?.token;
+            world.lab.request_handover(lock, &token.to_string()).await?;
+            holder_after(world, lock, token).await?;
+        }
+        settle().await;
+        let terms = Terms::running(world).await?;
+        world.note(&format!("etcd restored; controllers restarted: {restart}"))?;
+        let restarted = world.controllers.iter().filter(|_| restart);
+        restarted.clone().for_each(|controller| controller.process.kill());
+        world.restore(&snapshot).await?;
+        restarted.clone().try_for_each(|controller| controller.process.restart())?;
+        let back = now();
+        if restart {
+            for old in &terms.0 {
+                let next = holder_after(world, &old.lock, old.token).await?;
+                figures.add(
+                    &format!("{}, controllers restarted: until the next term", old.lock),
+                    back,
+                    next.first,
+                );
+            }
+        } else {
+            let rewritten = async || {
+                for term in &terms.0 {
+                    let token = world.lab.status(&term.lock).await?.token;
+                    ensure!(token.is_some_and(|token| token.0 == term.token), "{} has {token:?}", term.lock);
+                }
+                Ok(())
+            };
+            eventually("status to name the holders again", rewritten).await?;
+            figures.add("controllers left running: until status is right again", back, now());
+            sleep(OVER_A_LEASE).await;
+            terms.have_lasted(world).await?;
+        }
     }
     Ok(())
 }

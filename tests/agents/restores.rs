@@ -1,0 +1,110 @@
+//! Terms that status has lost: etcd is restored, or everything that recorded them is deleted.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tenure::api::Reason;
+use tenure_lab::{Fault, Lab, Process, Snapshot};
+
+use crate::history::Mark;
+use crate::world::{LOCK, TENURE, World, exits, spec};
+
+/// It goes on until it is killed, which is the worst case for an overlap.
+const STUBBORN: &str = "trap '' TERM; work";
+
+struct Scene {
+    world: World,
+    /// From when the lock was free.
+    snapshot: Snapshot,
+    a: Process,
+    mark: Mark,
+    _b: Process,
+}
+
+/// `a` holds and reaches the controller through its proxy. `b` waits, and reaches it directly.
+async fn held_since_a_snapshot(lease: u32, replicas: usize) -> Result<Scene> {
+    let (lab, settings) = (Lab::private(TENURE).await?, json!({"leaseDurationSeconds": lease}));
+    let world = World::on(lab, settings, |launcher| launcher.replicas(replicas).proxied()).await?;
+    let (a, b) = (world.pod("a").await?, world.pod("b").await?);
+    let snapshot = world.plane.snapshot().await?;
+    let a = world.spawn("a", world.command("a", &a, &["--stop-timeout=3s"], STUBBORN))?;
+    let mark = world.works("a").await?;
+    let direct = format!("--controller=127.0.0.1:{}", world.controllers[0].address.port());
+    let b = world.spawn("b", world.command("b", &b, &[&direct], "work"))?;
+    b.wait_for_log("is held").await?;
+    Ok(Scene { world, snapshot, a, mark, _b: b })
+}
+
+async fn restore_without_a_restart(lease: u32) -> Result<()> {
+    let Scene { world, snapshot, a, mark, _b } = held_since_a_snapshot(lease, 2).await?;
+    world.plane.restore(&snapshot).await?;
+    ensure!(world.wait_for_holder(LOCK, "a").await?.token.0 == mark.token);
+    world.wait_for_labels(LOCK, &["a"]).await?;
+    world.carries_on(&mark).await?;
+    a.terminate().await?;
+    world.takes_over("b").await.map(drop)
+}
+
+#[tokio::test]
+async fn running_controllers_put_back_a_term_of_6_seconds_that_a_restore_has_lost() -> Result<()> {
+    restore_without_a_restart(6).await
+}
+
+#[tokio::test]
+async fn running_controllers_put_back_a_term_of_30_seconds_that_a_restore_has_lost() -> Result<()> {
+    restore_without_a_restart(30).await
+}
+
+async fn restore_with_a_restart(scene: &Scene) -> Result<()> {
+    scene.world.controllers[0].process.kill();
+    scene.world.plane.restore(&scene.snapshot).await?;
+    scene.world.controllers[0].process.restart()
+}
+
+#[tokio::test]
+async fn a_restarted_controller_grants_again_after_a_restore_at_the_default_lease() -> Result<()> {
+    let scene = held_since_a_snapshot(6, 1).await?;
+    restore_with_a_restart(&scene).await?;
+    scene.world.takes_over("b").await?;
+    exits(&scene.a, 76).await
+}
+
+#[tokio::test]
+async fn after_a_restore_the_agents_report_alone_holds_the_lock_back_until_its_work_has_stopped() -> Result<()>
+{
+    let scene = held_since_a_snapshot(30, 1).await?;
+    scene.world.controllers[0].process.kill();
+    scene.world.redis.flush().await?;
+    restore_with_a_restart(&scene).await?;
+    scene.world.takes_over("b").await?;
+    exits(&scene.a, 76).await
+}
+
+#[tokio::test]
+async fn after_a_restore_the_key_alone_holds_the_lock_back_until_the_lease_has_run_out() -> Result<()> {
+    let scene = held_since_a_snapshot(30, 1).await?;
+    scene.world.controllers[0].faults().agents.set(Fault::Blackhole);
+    restore_with_a_restart(&scene).await?;
+    let awaited = scene.world.wait_for_reason(LOCK, Reason::AwaitingProof).await?;
+    assert!(awaited.message.contains(&scene.world.key(LOCK, 0)), "{}", awaited.message);
+    scene.world.takes_over("b").await?;
+    exits(&scene.a, 76).await
+}
+
+#[tokio::test]
+async fn an_agent_is_heeded_when_its_lock_pod_key_and_controller_are_lost_at_once() -> Result<()> {
+    let settings = json!({"leaseDurationSeconds": 30});
+    let world = World::with(settings.clone(), |launcher| launcher).await?;
+    let (a, _) = world.holder("a", &["--stop-timeout=10s"], STUBBORN).await?;
+    let _b = world.waiter("b").await?;
+    world.wait_for_labels(LOCK, &["a"]).await?;
+    // A heartbeat after the pod has its record brings a promise of the whole lease.
+    world.carries_on(&world.works("a").await?).await?;
+    world.controllers[0].process.kill();
+    world.delete_lock(LOCK).await?;
+    world.force_delete_pod("a").await?;
+    world.redis.flush().await?;
+    world.create_lock(LOCK, spec(settings)).await?;
+    world.controllers[0].process.restart()?;
+    world.takes_over("b").await?;
+    exits(&a, 76).await
+}

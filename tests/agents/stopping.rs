@@ -1,0 +1,100 @@
+//! What could keep `run` from stopping in time: unusual signals, a full standard error, and a lack of CPU.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use procfs::process::Process;
+
+use crate::world::{LOCK, World, exits, wrapped};
+
+#[tokio::test]
+async fn a_standby_leaves_on_any_signal_once_its_pod_is_being_deleted() -> Result<()> {
+    let world = World::start().await?;
+    let (a, _) = world.holder("a", &[], "trap 'exit 0' WINCH; work").await?;
+    let (b, c, _d) = (world.waiter("b").await?, world.waiter("c").await?, world.waiter("d").await?);
+    world.delete_pod("b").await?;
+    b.signal(Signal::SIGWINCH)?;
+    exits(&b, 128 + Signal::SIGWINCH as i32).await?;
+    // The kubelet can be quicker than the controller.
+    c.signal(Signal::SIGPWR)?;
+    world.delete_pod("c").await?;
+    exits(&c, 128 + Signal::SIGPWR as i32).await?;
+    world.delete_pod("a").await?;
+    a.signal(Signal::SIGWINCH)?;
+    world.takes_over("d").await?;
+    exits(&a, 0).await
+}
+
+#[tokio::test]
+async fn a_run_that_starts_in_a_terminating_pod_still_gets_its_turn_as_in_a_pre_stop_hook() -> Result<()> {
+    let world = World::start().await?;
+    let (a, _) = world.holder("a", &[], "work").await?;
+    let files = world.pod("b").await?;
+    world.delete_pod("b").await?;
+    let b = world.spawn("b", world.command("b", &files, &[], "work"))?;
+    b.wait_for_log("is held").await?;
+    a.terminate().await?;
+    world.takes_over("b").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_handover_sends_the_chosen_stop_signal() -> Result<()> {
+    let world = World::start().await?;
+    let script = "trap '' TERM; trap 'echo graceful; exit' RTMIN+3; work";
+    let (a, mark) = world.holder("a", &["--stop-signal=SIGRTMIN+3", "--stop-timeout=1h"], script).await?;
+    let _b = world.waiter("b").await?;
+    world.request_handover(LOCK, &mark.token.to_string()).await?;
+    world.takes_over("b").await?;
+    a.wait_for_log("graceful").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_full_standard_error_delays_neither_a_release_nor_an_exit() -> Result<()> {
+    // Longer than the test waits, so the lock can move only by a release.
+    let world = World::with(serde_json::json!({"leaseDurationSeconds": 600}), |launcher| launcher).await?;
+    let script = "timeout 1 cat /dev/zero >&2; work";
+    let command = world.command("a", &world.pod("a").await?, &[], script);
+    let unread = r#"mkfifo unread && exec "$@" 2<>unread"#;
+    let a = world.spawn("a", wrapped(&["sh", "-c", unread, "sh"], &command))?;
+    let mark = world.works("a").await?;
+    let _b = world.waiter("b").await?;
+    world.request_handover(LOCK, &mark.token.to_string()).await?;
+    world.takes_over("b").await?;
+    a.signal(Signal::SIGTERM)?;
+    exits(&a, 143).await
+}
+
+#[tokio::test]
+async fn the_work_has_a_lower_priority_than_its_agent() -> Result<()> {
+    let world = World::start().await?;
+    let (a, mark) = world.holder("a", &[], "work").await?;
+    let niceness = |pid: Pid| anyhow::Ok(Process::new(pid.as_raw())?.stat()?.nice);
+    assert_eq!((niceness(a.pid())?, niceness(mark.pid)?), (niceness(Pid::this())?, 19));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_agent_that_keeps_being_held_up_kills_its_work_early_and_says_why() -> Result<()> {
+    let world = World::with(serde_json::json!({"leaseDurationSeconds": 12}), |launcher| launcher).await?;
+    let (a, mark) = world.holder("a", &[], "work").await?;
+    let _b = world.waiter("b").await?;
+    world.carries_on(&mark).await?;
+    let keeper =
+        Process::new(a.pid().as_raw())?.task_main_thread()?.children()?.pop().context("no keeper")?;
+    let agent = [a.pid(), Pid::from_raw(keeper.cast_signed())];
+    // Each delay is far shorter than the lease, but three times it is not.
+    let hold_up = async || {
+        agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGSTOP))?;
+        tokio::time::sleep(Duration::from_millis(4500)).await;
+        agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGCONT))
+    };
+    hold_up().await?;
+    world.carries_on(&mark).await?;
+    hold_up().await?;
+    exits(&a, 76).await?;
+    ensure!(a.log().contains("leaves no safe margin"), "{}", a.log());
+    world.takes_over("b").await?;
+    world.one_term_ended("Released").await
+}

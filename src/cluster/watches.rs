@@ -102,6 +102,8 @@ async fn report_synced(
 type Id = [SmolStr; 3];
 
 trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {
+    const DECIDES_GRANTS: bool = true;
+
     fn present(self) -> Option<Input>;
     fn gone(id: Id) -> Input;
 
@@ -136,6 +138,8 @@ impl Watched for PodObject {
 }
 
 impl Watched for PartialObjectMeta<Node> {
+    const DECIDES_GRANTS: bool = false;
+
     fn present(self) -> Option<Input> {
         Some(Input::Cordon(self.metadata.name?.into(), true))
     }
@@ -153,7 +157,7 @@ async fn feed<K: Watched>(
 ) {
     // A list reports no deletions. What it lacks is found by the number of the last list that had it.
     let mut known = HashMap::<Id, u32>::new();
-    let mut list = 0;
+    let (mut list, mut watching) = (0, false);
     let mut round = *asked.borrow_and_update();
     loop {
         let event = tokio::select! {
@@ -161,6 +165,7 @@ async fn feed<K: Watched>(
             Ok(()) = asked.changed() => {
                 round = *asked.borrow_and_update();
                 follower.relist();
+                watching = false;
                 continue;
             }
             event = follower.next() => event,
@@ -169,7 +174,7 @@ async fn feed<K: Watched>(
         let news: Vec<Input> = match event {
             Event::Init => {
                 list += 1;
-                continue;
+                std::mem::take(&mut watching).then_some(Input::WatchLost).into_iter().collect()
             }
             Event::InitApply(object) | Event::Apply(object) => {
                 known.insert(object.id(), list);
@@ -190,6 +195,7 @@ async fn feed<K: Watched>(
             }
         }
         if complete {
+            watching = K::DECIDES_GRANTS;
             listed.send_replace(Some(round));
         }
     }

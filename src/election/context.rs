@@ -21,7 +21,7 @@ pub struct Context<'a> {
     pub waits_begun: &'a mut u64,
     pub epoch: Epoch,
     pub grip: Grip,
-    /// The latest list of locks and pods that was asked for: at the takeover, or after a gap in the Lease.
+    /// The latest list of locks and pods that was asked for: at the takeover, or after losing touch with the API server.
     pub list: ListId,
     /// That list has arrived.
     pub synced: bool,

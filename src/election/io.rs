@@ -21,6 +21,8 @@ pub enum Input {
     PodDeleted(Namespace, PodName, PodUid),
     /// A node was cordoned (true) or uncordoned.
     Cordon(NodeName, bool),
+    /// A watch of locks or pods has broken off, and cannot go on from where it was.
+    WatchLost,
     /// Answers [`Action::Resync`] for one namespace, or for all. One that cannot be listed stops no other.
     Synced(ListId, Option<Namespace>),
     /// Answers [`Action::AwaitNodeHeartbeat`].

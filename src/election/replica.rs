@@ -132,6 +132,7 @@ impl Replica {
                 self.finish_sync(now, scope);
             }
             Input::Synced(..) => {}
+            Input::WatchLost => self.inform_authority(now, |it, _| it.note_gap()),
             Input::NodeHeartbeat(key, wait) => {
                 self.visit(now, &key, |entry, cx| entry.node_heartbeat(cx, wait));
             }

@@ -1,5 +1,7 @@
 //! Terms that status has lost: etcd is restored, or everything that recorded them is deleted.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tenure::api::Reason;
@@ -34,8 +36,10 @@ async fn held_since_a_snapshot(lease: u32, replicas: usize) -> Result<Scene> {
     Ok(Scene { world, snapshot, a, mark, _b: b })
 }
 
-async fn restore_without_a_restart(lease: u32) -> Result<()> {
+/// A backup that is only a moment old may have the very Lease that the active knows.
+async fn restore_without_a_restart(lease: u32, backup_age: Duration) -> Result<()> {
     let Scene { world, snapshot, a, mark, _b } = held_since_a_snapshot(lease, 2).await?;
+    world.term_lasts(LOCK, &world.wait_for_holder(LOCK, "a").await?, backup_age).await?;
     world.plane.restore(&snapshot).await?;
     ensure!(world.wait_for_holder(LOCK, "a").await?.token.0 == mark.token);
     world.wait_for_labels(LOCK, &["a"]).await?;
@@ -46,12 +50,17 @@ async fn restore_without_a_restart(lease: u32) -> Result<()> {
 
 #[tokio::test]
 async fn running_controllers_put_back_a_term_of_6_seconds_that_a_restore_has_lost() -> Result<()> {
-    restore_without_a_restart(6).await
+    restore_without_a_restart(6, Duration::from_secs(2)).await
+}
+
+#[tokio::test]
+async fn running_controllers_put_back_a_term_that_began_just_after_the_backup() -> Result<()> {
+    restore_without_a_restart(6, Duration::ZERO).await
 }
 
 #[tokio::test]
 async fn running_controllers_put_back_a_term_of_30_seconds_that_a_restore_has_lost() -> Result<()> {
-    restore_without_a_restart(30).await
+    restore_without_a_restart(30, Duration::from_secs(2)).await
 }
 
 async fn restore_with_a_restart(scene: &Scene) -> Result<()> {

@@ -19,7 +19,7 @@ pub struct Active {
     since: Moment,
     /// It has had no authority at some time since it last renewed the Lease.
     lapsed: bool,
-    /// How often the Lease has gone unrenewed for long enough that etcd may have been restored.
+    /// How often it has been out of touch with the API server, so that etcd may have been restored.
     gaps: u64,
     /// When the last successful write of the Lease was sent.
     renewed: Moment,
@@ -100,6 +100,13 @@ impl Authority {
             && active.is_promised_by(&record.standbys, now)
             && active.unsettled.as_ref().is_none_or(|(next, _)| active.is_promised_by(&next.standbys, now));
         if extended { Grip::Extended } else { Grip::None }
+    }
+
+    pub fn note_gap(&mut self) {
+        self.lease.confirmed_at = None;
+        if let Some(active) = &mut self.active {
+            active.gaps += 1;
+        }
     }
 
     pub fn note_lapse(&mut self) {

@@ -65,8 +65,8 @@ struct KnownLease {
     record: Option<LeaseRecord>,
     /// When this process first saw the current renewal; `None` before its first read.
     still_since: Option<Moment>,
-    /// When the last request was sent that the API server has answered.
-    confirmed_at: Moment,
+    /// When the last request was sent, if the API server has answered it and has not been lost since.
+    confirmed_at: Option<Moment>,
     /// These three outlive a deleted Lease.
     newest: Progress,
     epoch: Epoch,
@@ -178,9 +178,7 @@ impl Authority {
 
     pub fn lease_answered(&mut self, now: Now, answer: LeaseAnswer, actions: &mut VecDeque<Action>) {
         let Some(Request { sent, known, write }) = self.request.take() else { return };
-        if !matches!(answer, LeaseAnswer::Failed) {
-            self.lease.confirmed_at = sent;
-        }
+        self.lease.confirmed_at = (!matches!(answer, LeaseAnswer::Failed)).then_some(sent);
         if let LeaseAnswer::Found(Some(view)) = &answer {
             self.lease.check_for_restore(known, view);
         }
@@ -199,6 +197,8 @@ impl Authority {
             (Some((base, _)), LeaseAnswer::Found(view)) if base == view.as_ref().map(|view| view.version) => {
                 self.retry_at = now.moment + RETRY_INTERVAL;
             }
+            // The watch has overtaken it. Going back would let the active count an old renewal as a new one.
+            (_, LeaseAnswer::Found(Some(view))) if (known.version..self.lease.newest.version).contains(&view.version) => {}
             (_, LeaseAnswer::Found(view)) => {
                 self.observe(now.moment, view.map(|view| *view));
                 if self.active.is_none() && !self.leaving {
@@ -280,7 +280,7 @@ impl Authority {
 
     /// After a restore of etcd, versions are used again. So one that is not fresh is read again first.
     fn write(&mut self, now: Moment, record: LeaseRecord, actions: &mut VecDeque<Action>) {
-        if now > self.lease.confirmed_at + AUTHORITY {
+        if self.lease.confirmed_at.is_none_or(|confirmed| now > confirmed + AUTHORITY) {
             return self.read(now, actions);
         }
         let (base, record) = (self.lease.version, Box::new(record));

@@ -26,6 +26,9 @@ impl Entry {
             if pod.is_none() {
                 term.gone_since.get_or_insert(cx.now.moment);
             }
+            // Someone else may have put the label there.
+            let label = pod.and_then(|pod| pod.mark(&self.key.name)).map(|mark| mark.label);
+            term.told |= term.agent.is_none() && label == Some(Label::Held);
             if let Some(cause) =
                 lock.filter(|_| term.is_active()).and_then(|lock| term.reason_to_end(cx, lock, pod))
             {

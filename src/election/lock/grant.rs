@@ -242,6 +242,13 @@ impl Entry {
         }
     }
 
+    /// While this active was out of touch, another active may have issued higher tokens that a restore has wiped out. So a
+    /// grant from before then is treated as a predecessor's: it is renewed if it has started, and never started.
+    pub(super) fn disown_grants(&mut self, cx: &mut Context) {
+        self.abandon_claim(cx);
+        self.duty.terms.iter_mut().for_each(|term| term.mine = false);
+    }
+
     pub(super) fn abandon_unwritten_claim(&mut self, cx: &mut Context) {
         if self.duty.claim.as_ref().is_some_and(|claim| claim.is_unwritten()) {
             self.abandon_claim(cx);

@@ -13,6 +13,7 @@ use crate::election::authority::Grip;
 use crate::election::context::Context;
 use crate::election::{Action, KeyOperation, KeyReply, KeyRequest, Lock, Moment};
 
+const RENEWALS_PER_LEASE: u32 = 3;
 /// Renewals that fall in the same step share one round trip to Redis.
 const RENEWAL_STEP: Duration = Duration::from_millis(250);
 
@@ -34,9 +35,8 @@ impl SpentTokens {
     }
 }
 
-/// Covers a promise that is made just before the next renewal.
-fn time_to_live(lease: Duration) -> Duration {
-    lease + lease / 3
+fn next_renewal(last: Moment, lease: Duration) -> Moment {
+    (last + lease / RENEWALS_PER_LEASE).floor(RENEWAL_STEP)
 }
 
 pub struct TermKey {
@@ -71,16 +71,17 @@ impl Term {
 
     /// The key is short-lived, since a successor has to wait it out if this active dies before it writes status.
     pub fn claim_key(&self, cx: &mut Context, lock: &LockKey, over: Token) {
-        let lease = self.lease().min(UNRECORDED_PROMISE);
-        let lifetime =
-            if self.key.as_ref().is_some_and(|key| key.shared) { lease } else { time_to_live(lease) };
-        self.use_key(cx, lock, KeyOperation::Claim(lifetime, over));
+        self.use_key(cx, lock, KeyOperation::Claim(self.time_to_live(self.lease().min(UNRECORDED_PROMISE)), over));
     }
 
-    /// When the key of a claim that began at `claimed` stops covering a whole promise.
+    /// For a claim that began at `claimed`. A key that was claimed for less than the lease is renewed at once.
     pub fn first_renewal(&self, claimed: Moment) -> Moment {
-        let due = claimed + time_to_live(self.lease().min(UNRECORDED_PROMISE)) - self.lease();
-        due.floor(RENEWAL_STEP)
+        if self.lease() > UNRECORDED_PROMISE { claimed } else { next_renewal(claimed, self.lease()) }
+    }
+
+    /// An agent's key also covers a promise that is made just before the next renewal.
+    fn time_to_live(&self, lease: Duration) -> Duration {
+        if self.agent.is_some() && self.needs_renewals() { lease + lease / RENEWALS_PER_LEASE } else { lease }
     }
 
     pub fn release_key(&mut self, cx: &mut Context, lock: &LockKey) {
@@ -97,7 +98,7 @@ impl Term {
 impl Entry {
     pub(super) fn schedule_renewal(&mut self, cx: &Context) {
         let shortest = self.duty.terms.iter().filter(|term| term.needs_renewals()).map(Term::lease).min();
-        let next = shortest.map(|lease| (cx.now.moment + lease / 3).floor(RENEWAL_STEP));
+        let next = shortest.map(|lease| next_renewal(cx.now.moment, lease));
         self.duty.renew_at = next.map(|next| next.min(self.duty.renew_at.unwrap_or(next)));
     }
 
@@ -105,7 +106,7 @@ impl Entry {
     pub fn renew_keys(&mut self, cx: &mut Context) {
         let has_authority = cx.grip > Grip::None;
         for term in self.duty.terms.iter().filter(|term| has_authority && term.needs_renewals()) {
-            term.use_key(cx, &self.key, KeyOperation::Renew(time_to_live(term.lease())));
+            term.use_key(cx, &self.key, KeyOperation::Renew(term.time_to_live(term.lease())));
         }
         self.duty.renew_at = None;
         self.schedule_renewal(cx);

@@ -107,12 +107,9 @@ impl Entry {
             let keep = named.next().is_some() || is_left_to_another(cx, lock, pod, &self.key.name);
             return (!keep).then(Mark::default);
         };
-        let stored = pod.mark(&self.key.name);
-        let recorded = term.is_recorded_exactly(cx, &self.key.name);
-        let labelled = stored
-            .is_some_and(|mark| mark.label == Label::Held && (recorded || mark.token == Some(term.token)));
+        let labelled = pod.mark(&self.key.name).is_some_and(|it| it.label == Label::Held && it.token == Some(term.token));
         let label = if term.is_active() {
-            labelled || (recorded && may_add)
+            labelled || (may_add && term.is_recorded_exactly(cx, &self.key.name))
         } else if term.agent.is_some() {
             labelled
         } else {

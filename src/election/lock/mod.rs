@@ -186,6 +186,9 @@ impl Entry {
         if let Some(lock) = lock {
             self.adopt_from_status(cx, lock);
         }
+        if !cx.synced {
+            self.disown_grants(cx);
+        }
         if cx.may_decide() {
             self.adopt_from_pods(cx, lock);
             self.hear_witnesses(cx, lock);

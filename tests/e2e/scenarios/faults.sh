@@ -56,11 +56,10 @@ time_handover() { # LOCK FAULT_TIME WHAT
 }
 
 a_killed_container_hands_over() {
-  local trial id process fault
+  local trial process fault
   for trial in $(seq "$TRIALS"); do
     contend "killed-$trial" node1
-    id=$(field "pod/killed-$trial-old" '.status.containerStatuses[0].containerID')
-    process=$(on_node node1 tasks list | awk -v id="${id#*//}" '$1 == id { print $2 }')
+    process=$(main_process "killed-$trial-old")
     fault=$(now)
     kill -KILL "$process"
     time_handover "killed-$trial" "$fault" "container killed"

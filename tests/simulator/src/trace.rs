@@ -69,7 +69,7 @@ pub fn input(input: &Input) -> Option<String> {
         Input::Report(id, report) if !matches!(report.stance, Stance::Holding { .. }) => {
             format!("session {} is {:?}, finished #{}", id.0, report.stance, report.finished)
         }
-        Input::Synced(..) | Input::NodeHeartbeat(..) | Input::Disconnected(_) | Input::Shutdown => {
+        Input::Synced(..) | Input::WatchLost | Input::NodeHeartbeat(..) | Input::Disconnected(_) | Input::Shutdown => {
             format!("{input:?}")
         }
         _ => return None,

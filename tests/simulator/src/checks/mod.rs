@@ -96,6 +96,7 @@ pub struct Grant {
     pub slot: u8,
     pub mode: Mode,
     pub at: Time,
+    acquired_at: jiff::Timestamp,
     lease: Time,
     lock: LockUid,
     pub pod: PodUid,

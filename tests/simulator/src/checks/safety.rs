@@ -26,10 +26,8 @@ impl World {
             if lock.status.terms.iter().any(|it| it.token == token && it.pod_uid == term.pod_uid) {
                 continue;
             }
-            let known = self
-                .ledger
-                .grant(index, token)
-                .filter(|it| (&it.pod, &it.lock, it.slot) == (&term.pod_uid, &lock.uid, term.slot));
+            let is_same = |it: &&Grant| (&it.pod, it.slot, it.acquired_at) == (&term.pod_uid, term.slot, term.acquired_at);
+            let known = self.ledger.grant(index, token).filter(is_same);
             if known.is_some_and(|grant| self.api.restores.iter().any(|restore| grant.at <= *restore)) {
                 self.count("seen: term written back after a restore");
                 continue;
@@ -60,6 +58,7 @@ impl World {
                 slot: term.slot,
                 mode: lock.spec.mode,
                 at: self.now,
+                acquired_at: term.acquired_at,
                 lease: u64::from(term.lease_duration_seconds) * SECOND,
                 lock: lock.uid.clone(),
                 pod: term.pod_uid.clone(),

@@ -6,7 +6,7 @@ use crate::election::{LeaseView, Lock, Pod, Version};
 use crate::world::{MS, SECOND, Time, World};
 
 /// Stopping the API server, restoring etcd and starting both again takes at least this long.
-const SHORTEST_DOWNTIME: Time = 2100 * MS;
+const SHORTEST_DOWNTIME: Time = SECOND;
 
 struct Snapshot {
     version: Version,

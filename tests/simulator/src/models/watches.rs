@@ -41,15 +41,18 @@ impl World {
 
     pub fn stall_watch(&mut self, controller: usize, kind: Kind, span: Time) {
         let (until, expires) = (self.now + span, self.dice.percent(50));
-        let watch = self.watch(controller, kind);
-        watch.stalled_until = until;
-        watch.position.take_if(|_| expires);
+        self.watch(controller, kind).stalled_until = until;
         self.controllers[controller].trouble_until(until);
+        if expires {
+            self.after(span, move |world| world.break_watch(controller, kind));
+        }
     }
 
-    /// The API server has gone away, so the next thing that this watch gets is a list.
+    /// The API server has gone away, or has forgotten the version: the next thing that this watch gets is a list.
     pub fn break_watch(&mut self, controller: usize, kind: Kind) {
-        self.watch(controller, kind).position = None;
+        if self.watch(controller, kind).position.take().is_some() && kind != Kind::Lease {
+            self.tell_controller(controller, Input::WatchLost);
+        }
         self.feed_watch(controller, kind);
     }
 

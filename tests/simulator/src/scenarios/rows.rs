@@ -65,7 +65,7 @@ impl World {
         let leases = self.dice.pick::<&[u32]>(&[&[5], &[6], &[12]]);
         let mut plan = self.draw_plan(0, leases);
         plan.agents_in_each_pod = plan.agents_in_each_pod.min(1);
-        if matches!(row, Row::ApiDownAndRedisBriefly) {
+        if matches!(row, Row::ApiDownAndRedisBriefly | Row::EtcdRestored) {
             (plan.leases, plan.shared_key) = (&[12], None);
         }
         if matches!(row, Row::RedisDown | Row::RedisFlushed | Row::RedisRolledBack | Row::ActiveCutFromRedis)

@@ -144,7 +144,12 @@ impl Observer {
         self.standing.changed().await.is_ok()
     }
 
-    /// Waits until the controller says that the bid's pod is being deleted.
+    /// Whether the controller has said that the bid's pod is being deleted.
+    pub(crate) fn is_terminating(&self) -> bool {
+        self.standing.borrow().terminating
+    }
+
+    /// Waits until it has.
     pub(crate) async fn terminating(&mut self) {
         if self.standing.wait_for(|standing| standing.terminating).await.is_err() {
             std::future::pending::<()>().await;

@@ -1,7 +1,7 @@
 //! A list-then-watch that backs off, gives each list a deadline, and says why it fails.
 
 use std::fmt::Debug;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
@@ -15,6 +15,8 @@ use super::request::{explain_status, explain_unreachable};
 
 /// kube takes a watch that has been silent for a little longer than this to be dead.
 const WATCH_SECONDS: u32 = 15;
+/// A watch that fails sooner than this after its list never worked, and another list would not mend it.
+const WORKING_WATCH: Duration = Duration::from_secs(1);
 const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Follower<K> {
@@ -23,6 +25,9 @@ pub struct Follower<K> {
     doing: String,
     events: BoxStream<'static, watcher::Result<Event<K>>>,
     listing: bool,
+    listed_at: Instant,
+    /// Once the watch has failed: whether it had worked since the last list.
+    had_worked: Option<bool>,
     backoff: ExponentialBackoff,
     complaint: Complaint,
 }
@@ -43,6 +48,8 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
             config,
             doing: format!("watch {what}"),
             listing: true,
+            listed_at: Instant::now(),
+            had_worked: None,
             backoff: backoff(),
             complaint: Complaint::default(),
         }
@@ -61,6 +68,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
             match tokio::time::timeout(deadline, self.events.next()).await {
                 Ok(Some(Ok(event))) => {
                     self.listing = matches!(event, Event::Init | Event::InitApply(_));
+                    self.had_worked = None;
+                    if matches!(event, Event::InitDone) {
+                        self.listed_at = Instant::now();
+                    }
                     // `Init` comes before any request, so it shows nothing.
                     if !matches!(event, Event::Init) {
                         self.backoff = backoff();
@@ -82,9 +93,13 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
     fn complain(&mut self, error: &watcher::Error) -> Duration {
         use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
         tracing::debug!(%error, "cannot {}", self.doing);
+        let had_worked = *self.had_worked.get_or_insert(self.listed_at.elapsed() > WORKING_WATCH);
         // etcd may be restored while the API server is away. A watch would then wait in silence for its version.
-        if matches!(error, WatchStartFailed(cause) if !matches!(cause, kube::Error::Api(status) if status.code == 429))
-        {
+        let is_away = |cause: &kube::Error| match cause {
+            kube::Error::Api(status) => status.code >= 500 && had_worked,
+            _ => true,
+        };
+        if matches!(error, WatchStartFailed(cause) if is_away(cause)) {
             self.relist();
         }
         let (WatchError(status)

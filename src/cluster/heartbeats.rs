@@ -1,4 +1,4 @@
-//! Waiting for a node's next heartbeat. A node is watched only while a term waits on it.
+//! Waiting for a node's next heartbeat, or for it to be Ready. A node is watched only while a term waits on it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use http::Method;
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::core::ObjectList;
 use kube::runtime::watcher::Event;
-use kube::{Api, Client};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -22,6 +24,8 @@ use crate::election::{Input, Version, WaitId};
 
 const NODE_LEASES: &str = "kube-node-lease";
 const CONCURRENT_READS: usize = 4;
+/// A node whose kubelet has just spoken is seldom not Ready, so that is not worth a watch.
+const READINESS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A node's last renewal, as of a version.
 type Beat = (Version, Option<MicroTime>);
@@ -53,7 +57,7 @@ impl NodeHeartbeats {
         Self { reader: Arc::new(reader), inputs, nodes: HashMap::new(), waits: HashMap::new() }
     }
 
-    /// Reports [`Input::NodeHeartbeat`] once the kubelet renews its Lease after now.
+    /// Reports [`Input::NodeSeen`] once the kubelet renews its Lease after now.
     pub fn begin(&mut self, lock: LockKey, wait: WaitId, node: NodeName) {
         self.nodes.retain(|_, watch| watch.strong_count() > 0);
         let shared = self.nodes.get(&node).and_then(Weak::upgrade);
@@ -65,8 +69,20 @@ impl NodeHeartbeats {
             let (version, renewed) = reader.latest(&node).await;
             let fresh = |beat: &Beat| beat.0 > version && beat.1 != renewed;
             if shared.beats.clone().wait_for(fresh).await.is_ok() {
-                inputs.send(Input::NodeHeartbeat(lock, wait)).await.ok();
+                inputs.send(Input::NodeSeen(lock, wait)).await.ok();
             }
+        });
+        self.waits.insert(wait, AbortOnDropHandle::new(task));
+    }
+
+    /// Reports [`Input::NodeSeen`] once the node is Ready.
+    pub fn await_ready(&mut self, lock: LockKey, wait: WaitId, node: NodeName) {
+        let (reader, inputs) = (self.reader.clone(), self.inputs.clone());
+        let task = tokio::spawn(async move {
+            while !reader.is_ready(&node).await {
+                tokio::time::sleep(READINESS_INTERVAL).await;
+            }
+            inputs.send(Input::NodeSeen(lock, wait)).await.ok();
         });
         self.waits.insert(wait, AbortOnDropHandle::new(task));
     }
@@ -79,14 +95,28 @@ impl NodeHeartbeats {
 
 impl Reader {
     async fn latest(&self, node: &NodeName) -> Beat {
+        let mut list = self.list::<Lease>(Some(NODE_LEASES), node).await;
+        beat(list.metadata.resource_version.as_deref(), list.items.pop())
+    }
+
+    async fn is_ready(&self, node: &NodeName) -> bool {
+        let found = self.list::<Node>(None, node).await.items.pop();
+        let conditions = found.and_then(|node| node.status?.conditions).unwrap_or_default();
+        conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    }
+
+    /// Unlike a get, a list has a version even where the object does not exist.
+    async fn list<K>(&self, namespace: Option<&str>, node: &NodeName) -> ObjectList<K>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
+    {
         let _permit = self.permits.acquire().await;
-        // Unlike a get, a list has a version even where the node has no Lease yet.
-        let path = format!("{}?fieldSelector=metadata.name%3D{node}", path::<Lease>(Some(NODE_LEASES), ""));
+        let path = format!("{}?fieldSelector=metadata.name%3D{node}", path::<K>(namespace, ""));
         loop {
-            match call::<ObjectList<Lease>>(&self.client, Method::GET, &path, None, DEADLINE).await {
-                Ok(mut list) => {
+            match call(&self.client, Method::GET, &path, None, DEADLINE).await {
+                Ok(list) => {
                     self.complaint.withdraw("reading node heartbeats");
-                    return beat(list.metadata.resource_version.as_deref(), list.items.pop());
+                    return list;
                 }
                 Err(failure) => {
                     self.complaint.raise(&failure.explain("read node heartbeats"));

@@ -74,7 +74,8 @@ impl Writer {
     }
 }
 
-/// Of a running pod's spec, little may change but its tolerations. This one is for a taint that no node has.
+/// Of a running pod's spec, little may change but its tolerations. This one is for a taint that no node has,
+/// so it never leads to an eviction. Its seconds flip between 0 and 1, since any change raises the generation.
 fn nudged_tolerations(pod: &Value) -> Vec<Value> {
     let mut tolerations = pod["spec"]["tolerations"].as_array().cloned().unwrap_or_default();
     match tolerations.iter_mut().find(|it| it["key"] == names::SYNC_TOLERATION && it["effect"] == "NoExecute") {

@@ -85,7 +85,7 @@ impl Control {
             {
                 self.effects.agents.publish_ca(&lock.key.namespace);
             }
-            Input::NodeHeartbeat(_, wait) => self.effects.heartbeats.end(*wait),
+            Input::NodeSeen(_, wait) => self.effects.heartbeats.end(*wait),
             _ => {}
         }
     }

@@ -8,7 +8,7 @@ use super::agents::AgentServer;
 use super::keys::Keys;
 use super::metrics::Metrics;
 use crate::cluster::{ControllerLease, EventWriter, NodeHeartbeats, Watches, Writer};
-use crate::election::{Action, Announcement, Input, News};
+use crate::election::{Action, Announcement, Input, News, NodeSign};
 
 pub struct Effects {
     pub writer: Arc<Writer>,
@@ -31,8 +31,13 @@ impl Effects {
             Action::Key(request) => self.keys.queue(request),
             Action::Post(note) => self.keys.post(note),
             Action::Resync(epoch) => self.watches.resync(epoch),
-            Action::AwaitNodeHeartbeat(lock, wait, node) => self.heartbeats.begin(lock, wait, node),
-            Action::CancelNodeHeartbeat(wait) => self.heartbeats.end(wait),
+            Action::AwaitNode(lock, wait, node, NodeSign::Heartbeat) => {
+                self.heartbeats.begin(lock, wait, node);
+            }
+            Action::AwaitNode(lock, wait, node, NodeSign::Ready) => {
+                self.heartbeats.await_ready(lock, wait, node);
+            }
+            Action::CancelNodeWait(wait) => self.heartbeats.end(wait),
             Action::WriteStatus(write) => {
                 let (writer, metrics) = (self.writer.clone(), self.metrics.clone());
                 self.answer(async move {

@@ -25,8 +25,8 @@ pub enum Input {
     WatchLost,
     /// Answers [`Action::Resync`] for one namespace, or for all. One that cannot be listed stops no other.
     Synced(ListId, Option<Namespace>),
-    /// Answers [`Action::AwaitNodeHeartbeat`].
-    NodeHeartbeat(LockKey, WaitId),
+    /// Answers [`Action::AwaitNode`].
+    NodeSeen(LockKey, WaitId),
     /// Answers [`Action::WriteStatus`].
     StatusWritten(LockKey, Outcome<Box<Lock>>),
     /// Answers [`Action::WriteMark`].
@@ -56,11 +56,10 @@ pub enum Action {
     /// that were reported before and are missing, and then answer [`Input::Synced`]. Keep trying.
     /// A later `Resync` replaces this one.
     Resync(ListId),
-    /// Read the node's Lease now, and answer [`Input::NodeHeartbeat`] once the kubelet has renewed it
-    /// after that read. Keep trying.
-    AwaitNodeHeartbeat(LockKey, WaitId, NodeName),
-    /// That heartbeat is no longer wanted.
-    CancelNodeHeartbeat(WaitId),
+    /// Answer [`Input::NodeSeen`] once the node gives this sign. Keep trying.
+    AwaitNode(LockKey, WaitId, NodeName, NodeSign),
+    /// That sign is no longer wanted.
+    CancelNodeWait(WaitId),
     /// Replace a lock's status, and answer [`Input::StatusWritten`].
     WriteStatus(Box<StatusWrite>),
     /// Make a pod carry exactly this mark for a lock, and answer [`Input::MarkWritten`].
@@ -84,6 +83,15 @@ pub enum Action {
     Announce(Box<Announcement>),
     /// The replica has given up any authority, so the process may end.
     Exit,
+}
+
+/// What a node can show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeSign {
+    /// Its kubelet has renewed its Lease, after a read that was made when the wait began.
+    Heartbeat,
+    /// A read that was made since the wait began finds it Ready.
+    Ready,
 }
 
 /// How a write with a precondition fared.
@@ -200,7 +208,7 @@ pub struct SessionId(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ListId(pub u64);
 
-/// Names one wait for a node's heartbeat.
+/// Names one wait for a [`NodeSign`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WaitId(pub u64);
 

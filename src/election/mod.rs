@@ -33,7 +33,7 @@ mod view;
 pub use census::Census;
 pub use io::{
     Action, Announcement, Identity, Input, KeyOperation, KeyReply, KeyRequest, LeaseAnswer, ListId,
-    MarkWrite, News, Outcome, SessionId, StatusWrite, WaitId,
+    MarkWrite, News, NodeSign, Outcome, SessionId, StatusWrite, WaitId,
 };
 pub use lease::{Challenge, Heartbeat, LeaseRecord, LeaseView, Member, Note, Quarantine, Reach};
 pub use lock::{is_candidate, is_eligible, priority};

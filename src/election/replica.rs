@@ -133,8 +133,8 @@ impl Replica {
             }
             Input::Synced(..) => {}
             Input::WatchLost => self.inform_authority(now, |it, _| it.note_gap()),
-            Input::NodeHeartbeat(key, wait) => {
-                self.visit(now, &key, |entry, cx| entry.node_heartbeat(cx, wait));
+            Input::NodeSeen(key, wait) => {
+                self.visit(now, &key, |entry, cx| entry.node_seen(cx, wait));
             }
             Input::StatusWritten(key, outcome) => self.status_written(now, &key, outcome),
             Input::MarkWritten(write, outcome) => self.mark_written(now, &write, outcome),
@@ -179,7 +179,7 @@ impl Replica {
         if let Some(notes) = notes {
             let others = notes.iter().filter(|note| note.from != self.settings.me.id);
             for key in self.sightings.read(now.moment, others) {
-                self.review(now, &key);
+                self.visit(now, &key, Entry::review_for_bystander);
             }
         }
         self.inform_authority(now, |it, _| it.board_answered(now.moment, notes));

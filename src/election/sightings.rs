@@ -1,7 +1,7 @@
 //! Holders that status does not name. A standby passes those that it hears to the active, through the board in
 //! Redis, so an agent is a witness for as long as it reaches any replica.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,9 @@ use super::{Epoch, Moment, Note, SessionId};
 use crate::api::{AgentId, LockKey, PodName, PodUid, Token};
 
 /// Bounds a note.
-const MOST_PASSED_ON: usize = 64;
+const MOST_PASSED_ON: usize = 256;
+/// So that false claims in one namespace leave room for the others.
+const MOST_OF_ONE_NAMESPACE: usize = 64;
 /// Several heartbeats, so that one which is late leaves no gap.
 const KEPT_FOR: Duration = Duration::from_secs(2);
 
@@ -45,8 +47,11 @@ impl Sightings {
     /// Takes what the latest report on a connection amounts to.
     pub fn heard(&mut self, now: Moment, session: SessionId, sighting: Option<Sighting>) {
         self.own.remove(&session);
-        if self.own.len() < MOST_PASSED_ON {
-            self.own.extend(sighting.map(|sighting| (session, (sighting, now))));
+        let Some(sighting) = sighting else { return };
+        let neighbours =
+            self.own.values().filter(|(it, _)| it.lock.namespace == sighting.lock.namespace).count();
+        if self.own.len() < MOST_PASSED_ON && neighbours < MOST_OF_ONE_NAMESPACE {
+            self.own.insert(session, (sighting, now));
         }
     }
 
@@ -57,8 +62,8 @@ impl Sightings {
     }
 
     /// Takes the other replicas' notes, and returns the locks of which they have news.
-    pub fn read<'a>(&mut self, now: Moment, notes: impl Iterator<Item = &'a Note>) -> Vec<LockKey> {
-        let (before, mut news) = (std::mem::take(&mut self.relayed), Vec::new());
+    pub fn read<'a>(&mut self, now: Moment, notes: impl Iterator<Item = &'a Note>) -> BTreeSet<LockKey> {
+        let (before, mut news) = (std::mem::take(&mut self.relayed), BTreeSet::new());
         for sighting in notes.flat_map(|note| &note.sightings) {
             let known = before.get(&sighting.lock).into_iter().flatten().find(|(it, _)| it == sighting);
             news.extend(known.is_none().then(|| sighting.lock.clone()));

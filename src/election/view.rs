@@ -78,7 +78,8 @@ impl Pod {
     }
 }
 
-/// How far the kubelet has got with a pod. It rewrites the pod's files each time that it takes up a change.
+/// How far the kubelet has got with a pod. On a node that is Ready, it rewrites the pod's files just after it
+/// has taken up a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Files {
     /// The pod's `metadata.generation`, which only a change to its spec raises.

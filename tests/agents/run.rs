@@ -91,7 +91,8 @@ async fn a_command_reads_its_terminal_and_gets_one_interrupt_for_one_keypress() 
 #[tokio::test]
 async fn signals_reach_the_command_and_only_a_stop_signal_ends_a_waiter() -> Result<()> {
     let world = World::start().await?;
-    let command = world.command("a", &world.pod("a").await?, &[], "trap 'echo reloading' HUP; trap 'exit 7' INT; work");
+    let command =
+        world.command("a", &world.pod("a").await?, &[], "trap 'echo reloading' HUP; trap 'exit 7' INT; work");
     // A shell cannot trap a signal that it has inherited as ignored, as under `nohup`.
     let a = world.spawn("a", wrapped(&["env", "--default-signal=HUP"], &command))?;
     world.works("a").await?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use procfs::KernelVersion;
 use procfs::process::Process;
 
 use crate::world::{LOCK, World, exits, wrapped};
@@ -75,15 +76,36 @@ async fn the_work_has_a_lower_priority_than_its_agent() -> Result<()> {
     Ok(())
 }
 
+fn run_and_keeper(run: &tenure_lab::Process) -> Result<[Pid; 2]> {
+    let keeper =
+        Process::new(run.pid().as_raw())?.task_main_thread()?.children()?.pop().context("no keeper")?;
+    Ok([run.pid(), Pid::from_raw(keeper.cast_signed())])
+}
+
+#[tokio::test]
+async fn from_linux_6_15_the_work_is_killed_in_time_even_if_its_agent_never_runs_again() -> Result<()> {
+    let world = World::start().await?;
+    let (a, mark) = world.holder("a", &[], "work & work").await?;
+    let _b = world.waiter("b").await?;
+    // The first fuse is replaced after 30 s.
+    world.term_lasts(LOCK, &world.wait_for_holder(LOCK, "a").await?, Duration::from_secs(33)).await?;
+    let agent = run_and_keeper(&a)?;
+    agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGSTOP))?;
+    world.wait_for_holder(LOCK, "b").await?;
+    // Nothing reaps it meanwhile.
+    let is_dead = !Process::new(mark.pid.as_raw())?.is_alive();
+    agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGCONT))?;
+    assert_eq!(is_dead, KernelVersion::current()? >= KernelVersion::new(6, 15, 0));
+    exits(&a, 76).await
+}
+
 #[tokio::test]
 async fn an_agent_that_keeps_being_held_up_kills_its_work_early_and_says_why() -> Result<()> {
     let world = World::with(serde_json::json!({"leaseDurationSeconds": 12}), |launcher| launcher).await?;
     let (a, mark) = world.holder("a", &[], "work").await?;
     let _b = world.waiter("b").await?;
     world.carries_on(&mark).await?;
-    let keeper =
-        Process::new(a.pid().as_raw())?.task_main_thread()?.children()?.pop().context("no keeper")?;
-    let agent = [a.pid(), Pid::from_raw(keeper.cast_signed())];
+    let agent = run_and_keeper(&a)?;
     // Each delay is far shorter than the lease, but three times it is not.
     let hold_up = async || {
         agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGSTOP))?;

@@ -85,8 +85,12 @@ async fn a_holder_with_files_is_replaced_only_a_lease_after_its_kubelet_has_take
         scene.request_handover(LOCK, &term.token.to_string()).await?;
         scene.says(Reason::AwaitingProof, &["until its kubelet takes up the change"]).await?;
         scene.grants_nothing_after(&term).await?;
-        let synced = Instant::now();
+        // A kubelet whose network plugin is down reports the generation, and leaves the files as they are.
+        scene.set_node_ready(&scene.node, false).await?;
         scene.sync_pod("a").await?;
+        scene.grants_nothing_after(&term).await?;
+        let synced = Instant::now();
+        scene.set_node_ready(&scene.node, true).await?;
         let second = scene.leader("b").await?;
         assert!(synced.elapsed() >= LEASE);
         scene.request_handover(LOCK, &second.token.to_string()).await?;

@@ -19,6 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
+use super::fuse::Fuse;
 use super::lateness::{Lateness, SAMPLE_INTERVAL};
 use super::precedence::Precedence;
 use super::{signals, tree};
@@ -94,6 +95,7 @@ struct Keeper {
     exits: SignalFd,
     /// On `CLOCK_BOOTTIME`, so that it fires as soon as a suspended machine wakes.
     timer: TimerFd,
+    fuse: Fuse,
 }
 
 /// The command of one term.
@@ -109,6 +111,10 @@ impl Work {
             let code = status.code().and_then(|code| u8::try_from(code).ok());
             self.ending.code = status.signal().map(signals::exit_code).or(code).unwrap_or(u8::MAX);
         }
+    }
+
+    fn was_running_or_killed(&self) -> bool {
+        self.child.is_some() || self.ending.code == signals::exit_code(Signal::SIGKILL as i32)
     }
 
     fn signal(&self, number: Option<i32>) {
@@ -138,7 +144,10 @@ impl Keeper {
             command.process_group(0);
             unistd::setsid()?;
         }
+        let fuse = Fuse::new();
+        let attach_fuse = fuse.attachment();
         let prepare = move || {
+            attach_fuse();
             precedence.give_way();
             prctl::set_pdeathsig(Signal::SIGKILL)?;
             Ok(SigSet::empty().thread_set_mask()?)
@@ -147,7 +156,7 @@ impl Keeper {
         unsafe { command.pre_exec(prepare) };
         let exits = signals::reader(&Signal::SIGCHLD.into())?;
         let timer = TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC)?;
-        Ok(Self { socket, command, stop_timeout, exits, timer })
+        Ok(Self { socket, command, stop_timeout, exits, timer, fuse })
     }
 
     fn serve(mut self) {
@@ -166,25 +175,28 @@ impl Keeper {
             return Ok(Ending { lapsed: true, ..Ending::default() });
         }
         self.command.env("TENURE_FENCING_TOKEN", token.to_string()).env("TENURE_SLOT", slot.to_string());
+        self.fuse.light_until(until);
         let child = match self.command.spawn() {
             Ok(child) => Pid::from_raw(child.id().cast_signed()),
             Err(error) => {
+                self.fuse.put_out();
                 let failed_to_start = Some(error.raw_os_error().unwrap_or(Errno::EINVAL as i32));
                 return Ok(Ending { failed_to_start, ..Ending::default() });
             }
         };
         let mut work = Work { child: Some(child), ending: Ending::default() };
         let watched = self.watch(&mut work, until);
-        self.kill_all(&mut work, child);
+        // The group first, since that takes no look at /proc, which is slow when CPU is short.
+        tree::kill_group(child);
+        work.ending.lapsed |= self.fuse.put_out() && work.was_running_or_killed();
+        self.kill_the_rest(&mut work);
         watched.map(|()| work.ending)
     }
 
-    fn kill_all(&self, work: &mut Work, command: Pid) {
-        // These two take no look at /proc, which is slow when CPU is short.
-        tree::kill_group(command);
+    fn kill_the_rest(&self, work: &mut Work) {
         work.signal(Some(Signal::SIGKILL as i32));
         while !tree::reap(|pid, status| work.exited(pid, status)) {
-            // When the first process of a container exits, the kernel kills all the others.
+            // If `run` is the container's first process, the kernel kills all the others when it exits.
             if tree::kill_descendants(Pid::this()) == Err(Errno::EPERM) && unistd::getppid().as_raw() == 1 {
                 work.ending.unkillable = true;
                 return;
@@ -195,7 +207,7 @@ impl Keeper {
     }
 
     /// Returns when whatever is left must be killed.
-    fn watch(&self, work: &mut Work, mut until: Moment) -> io::Result<()> {
+    fn watch(&mut self, work: &mut Work, mut until: Moment) -> io::Result<()> {
         let (mut stop_by, mut orphans_warned) = (None, false);
         let (mut lateness, mut validity) = (Lateness::default(), clock::until(until));
         let mut sample_at = clock::moment() + SAMPLE_INTERVAL;
@@ -203,14 +215,15 @@ impl Keeper {
             let kill_at = until - lateness.margin(validity);
             let deadline = stop_by.map_or(kill_at, |stop_by| kill_at.min(stop_by));
             if clock::moment() >= deadline {
-                (work.ending.lapsed, work.ending.lateness) = (deadline == kill_at, lateness.worst());
+                work.ending.lapsed = deadline == kill_at;
                 return Ok(());
             }
             let has_order = self.wait(deadline.min(sample_at))?;
             let now = clock::moment();
             if now >= sample_at {
                 lateness.woke(sample_at, now);
-                sample_at = now + SAMPLE_INTERVAL;
+                (sample_at, work.ending.lateness) = (now + SAMPLE_INTERVAL, lateness.worst());
+                self.fuse.burn_until(until);
             }
             if tree::reap(|pid, status| work.exited(pid, status)) {
                 return Ok(());
@@ -224,7 +237,10 @@ impl Keeper {
                 orphans_warned = true;
             }
             match has_order.then(|| receive(&self.socket)).transpose()? {
-                Some(Order::Extend(later)) => (until, validity) = (later, clock::until(later)),
+                Some(Order::Extend(later)) => {
+                    (until, validity) = (later, clock::until(later));
+                    self.fuse.burn_until(until);
+                }
                 Some(Order::Signal(number)) => work.signal(Some(number)),
                 Some(Order::Stop(number)) => {
                     work.signal(number);

@@ -9,7 +9,9 @@
 //! the tree at the deadline too, and when the keeper dies.
 //!
 //! Both need the CPU in time. They take precedence over the work, and the keeper kills earlier the later it is woken.
+//! Should neither get to run, the kernel kills the command's process group at the deadline.
 
+mod fuse;
 mod keeper;
 mod lateness;
 mod precedence;
@@ -204,7 +206,8 @@ impl Supervisor {
             }
             Some(stop) if ending.stopped && stop.is_loss() => Outcome::Lost(stop),
             Some(stop) if ending.stopped && !signalled => {
-                let restartable = term.held().is_some_and(|held| held.restartable);
+                let restartable =
+                    term.held().is_some_and(|held| held.restartable) && !term.observer().is_terminating();
                 Outcome::Yielded { stop, code: ending.code, restartable }
             }
             _ => Outcome::Exited(ending.code),

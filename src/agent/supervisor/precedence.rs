@@ -41,7 +41,7 @@ impl Precedence {
 fn reserve_a_cpu() -> Result<Option<CpuSet>, Errno> {
     let mut others = sched_getaffinity(THIS_THREAD)?;
     let allowed = (0..CpuSet::count()).filter(|cpu| others.is_set(*cpu) == Ok(true)).count();
-    // This is the cgroup's limit, rounded up, or `allowed` if that is less.
+    // `num_cpus` gives the cgroup's CPU limit, rounded up, or `allowed` if that is less.
     if num_cpus::get() >= allowed {
         return Ok(None);
     }

@@ -19,7 +19,7 @@ pub struct Active {
     since: Moment,
     /// It has had no authority at some time since it last renewed the Lease.
     lapsed: bool,
-    /// How often it has been out of touch with the API server, so that etcd may have been restored.
+    /// How often it has lost its watches or its authority. etcd may have been restored each time.
     gaps: u64,
     /// When the last successful write of the Lease was sent.
     renewed: Moment,
@@ -53,12 +53,9 @@ impl Active {
     }
 
     pub fn renewed(&mut self, now: Moment, sent: Moment) {
-        if sent > self.renewed + AUTHORITY {
-            self.gaps += 1;
-            // A successor may have come and gone, and a restore may have wiped out every sign of it.
-            if self.lapsed {
-                self.since = now;
-            }
+        // A successor may have come and gone, and a restore of etcd may have wiped out every sign of it.
+        if self.lapsed && sent > self.renewed + AUTHORITY {
+            (self.since, self.gaps) = (now, self.gaps + 1);
         }
         self.renewed = self.renewed.max(sent);
         self.lapsed &= now >= self.renewed + AUTHORITY;

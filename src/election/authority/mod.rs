@@ -67,7 +67,7 @@ struct KnownLease {
     still_since: Option<Moment>,
     /// When the last request was sent, if the API server has answered it and has not been lost since.
     confirmed_at: Option<Moment>,
-    /// These three outlive a deleted Lease.
+    /// This, the epoch and the ceiling outlive a deleted Lease.
     newest: Progress,
     epoch: Epoch,
     ceiling: Token,
@@ -134,8 +134,8 @@ impl Authority {
         self.active.as_ref().map(|active| active.epoch)
     }
 
-    /// A process that has just started cannot tell that etcd was restored. From this moment on, every holder that
-    /// can reach it has reported, and every replica that can reach the API server has seen the restore.
+    /// When every holder that can reach this process has had time to report, and every other replica has had time to
+    /// notice a restore of etcd, which a process that has just started cannot.
     pub fn found_at(&self) -> Moment {
         self.started.unwrap_or_default() + TIME_TO_BE_FOUND
     }
@@ -197,8 +197,10 @@ impl Authority {
             (Some((base, _)), LeaseAnswer::Found(view)) if base == view.as_ref().map(|view| view.version) => {
                 self.retry_at = now.moment + RETRY_INTERVAL;
             }
-            // The watch has overtaken it. Going back would let the active count an old renewal as a new one.
-            (_, LeaseAnswer::Found(Some(view))) if (known.version..self.lease.newest.version).contains(&view.version) => {}
+            // The watch has shown a newer version since. If the active went back to this one, it would send a renewal
+            // again that has already landed, and count its authority from the second sending.
+            (_, LeaseAnswer::Found(Some(view)))
+                if (known.version..self.lease.newest.version).contains(&view.version) => {}
             (_, LeaseAnswer::Found(view)) => {
                 self.observe(now.moment, view.map(|view| *view));
                 if self.active.is_none() && !self.leaving {

@@ -85,7 +85,7 @@ impl Entry {
         self.duty.terms.retain(|term| !term.retired || named(term) || term.is_recorded(cx, &self.key.name));
     }
 
-    pub fn node_heartbeat(&mut self, cx: &mut Context, wait: WaitId) {
+    pub fn node_seen(&mut self, cx: &mut Context, wait: WaitId) {
         if let Some(term) =
             self.duty.terms.iter_mut().find(|term| term.delivery == Delivery::AwaitingNode(wait))
         {

@@ -242,8 +242,9 @@ impl Entry {
         }
     }
 
-    /// While this active was out of touch, another active may have issued higher tokens that a restore has wiped out. So a
-    /// grant from before then is treated as a predecessor's: it is renewed if it has started, and never started.
+    /// For an active that is waiting for a new list. While it was out of touch, another may have issued higher tokens,
+    /// which a restore has wiped out. So it treats its own grants as a predecessor's, even those whose write may yet
+    /// land: one that has started is renewed, and no other is started.
     pub(super) fn disown_grants(&mut self, cx: &mut Context) {
         self.abandon_claim(cx);
         self.duty.terms.iter_mut().for_each(|term| term.mine = false);

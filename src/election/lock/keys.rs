@@ -71,7 +71,11 @@ impl Term {
 
     /// The key is short-lived, since a successor has to wait it out if this active dies before it writes status.
     pub fn claim_key(&self, cx: &mut Context, lock: &LockKey, over: Token) {
-        self.use_key(cx, lock, KeyOperation::Claim(self.time_to_live(self.lease().min(UNRECORDED_PROMISE)), over));
+        self.use_key(
+            cx,
+            lock,
+            KeyOperation::Claim(self.time_to_live(self.lease().min(UNRECORDED_PROMISE)), over),
+        );
     }
 
     /// For a claim that began at `claimed`. A key that was claimed for less than the lease is renewed at once.

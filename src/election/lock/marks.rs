@@ -77,7 +77,7 @@ impl Entry {
             }
         }
         if was_refused && refusal(&self.pending_marks).is_none() {
-            // Status has been written with the refusal in it.
+            // Status was drawn up before the refusal was dropped, so another review must correct it.
             cx.reached(cx.now.moment + Duration::from_millis(1));
         }
     }
@@ -107,7 +107,9 @@ impl Entry {
             let keep = named.next().is_some() || is_left_to_another(cx, lock, pod, &self.key.name);
             return (!keep).then(Mark::default);
         };
-        let labelled = pod.mark(&self.key.name).is_some_and(|it| it.label == Label::Held && it.token == Some(term.token));
+        let labelled = pod
+            .mark(&self.key.name)
+            .is_some_and(|it| it.label == Label::Held && it.token == Some(term.token));
         let label = if term.is_active() {
             labelled || (may_add && term.is_recorded_exactly(cx, &self.key.name))
         } else if term.agent.is_some() {

@@ -127,7 +127,9 @@ impl Term {
         } else if let Some(files) = self.pod(cx).and_then(|pod| pod.files) {
             match files.synced {
                 Some(_) => {
-                    format!("its files say that it leads until its kubelet takes up the change. {cure}")
+                    format!(
+                        "its files say that it leads until its kubelet takes up the change, on a node that is Ready. {cure}"
+                    )
                 }
                 None => format!(
                     "its files may say that it leads, and its kubelet cannot report otherwise, as those of \

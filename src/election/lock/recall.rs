@@ -26,7 +26,7 @@ impl Recall {
     pub fn correct<'a>(&self, stored: &'a LockStatus) -> Cow<'a, LockStatus> {
         let Some(recalled) = &self.0 else { return Cow::Borrowed(stored) };
         let mut status = LockStatus::clone(recalled);
-        // An orphan may have been found at any time, so nothing shows that it has ended.
+        // A deleted lock's term enters status whenever it is found. Its absence from the newer status proves nothing.
         status
             .terms
             .extend(stored.terms.iter().filter(|term| term.orphaned && !names(recalled, term)).cloned());

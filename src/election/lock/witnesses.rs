@@ -11,10 +11,10 @@ use crate::api::{LockKey, PodName, Token};
 use crate::election::context::Context;
 use crate::election::{Cause, Lock, Moment, Notice, Sighting};
 
-/// Any pod in the namespace can make such a claim, so claims hold a lock back for one lease in all, or for this
-/// long if that is more: the lost term may have had a longer lease.
+/// Any pod in the namespace can make such a claim. So from the first one, an active heeds claims to a lock for one
+/// lease, and then no more. It heeds them for at least this long, since the lost term may have had a longer lease.
 const LEAST_PATIENCE: Duration = Duration::from_mins(1);
-/// Bounds the memory that false claims can take.
+/// Bounds the memory and the time that false claims can take.
 const MOST_WITNESSES: usize = 64;
 
 /// Boxed, since nearly no lock ever has any.
@@ -49,15 +49,21 @@ impl Witnesses {
     ) {
         let lease = Duration::from_secs(lock.spec.lease_duration_seconds.into());
         let silence = lease.max(UNRECORDED_PROMISE);
-        let direct = sessions.iter().filter_map(|session| session.sighting(key));
-        for (sighting, at) in direct.chain(cx.sightings.relayed(key).iter().cloned()) {
-            let is_open = !is_known(sighting.token) && !has_stopped(cx, sessions, &sighting);
-            if sighting.epoch != cx.epoch && is_open && cx.now.moment < at + silence {
+        let patience = lease.max(LEAST_PATIENCE);
+        if self.0.as_ref().is_none_or(|hearing| cx.now.moment < hearing.began + patience) {
+            // An agent that has heard this active has a term that this active knows, or has ended.
+            let is_lost = |(it, at): &(Sighting, Moment)| {
+                it.epoch != cx.epoch && cx.now.moment < *at + silence && !is_known(it.token)
+            };
+            let direct = sessions.iter().filter_map(|session| session.sighting(key));
+            let claims = direct.chain(cx.sightings.relayed(key).iter().cloned()).filter(is_lost);
+            for (sighting, at) in claims.take(MOST_WITNESSES).filter(|(it, _)| !has_stopped(cx, sessions, it))
+            {
                 self.hear(cx.now.moment, sighting, at);
             }
         }
         let Some(Hearing { began, witnesses }) = self.0.as_deref_mut() else { return };
-        let patience_ends = *began + lease.max(LEAST_PATIENCE);
+        let patience_ends = *began + patience;
         witnesses.retain(|Witness { sighting, heard_at, .. }| {
             !is_known(sighting.token)
                 && !has_stopped(cx, sessions, sighting)

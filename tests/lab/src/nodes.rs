@@ -24,8 +24,17 @@ impl Lab {
     pub async fn create_node(&self, suffix: &str) -> Result<String> {
         let name = format!("{}-{suffix}", self.namespace);
         create(&self.nodes(), json!({"metadata": {"name": name}})).await?;
+        self.set_node_ready(&name, true).await?;
         self.heartbeat(&name).await?;
         Ok(name)
+    }
+
+    /// Reports whether a node is Ready.
+    pub async fn set_node_ready(&self, node: &str, ready: bool) -> Result<()> {
+        let condition = json!({"type": "Ready", "status": if ready { "True" } else { "False" }});
+        let patch = Patch::Merge(json!({"status": {"conditions": [condition]}}));
+        self.nodes().patch_status(node, &PatchParams::default(), &patch).await?;
+        Ok(())
     }
 
     /// Renews a node's Lease once, as its kubelet would.

@@ -69,7 +69,11 @@ pub fn input(input: &Input) -> Option<String> {
         Input::Report(id, report) if !matches!(report.stance, Stance::Holding { .. }) => {
             format!("session {} is {:?}, finished #{}", id.0, report.stance, report.finished)
         }
-        Input::Synced(..) | Input::WatchLost | Input::NodeHeartbeat(..) | Input::Disconnected(_) | Input::Shutdown => {
+        Input::Synced(..)
+        | Input::WatchLost
+        | Input::NodeSeen(..)
+        | Input::Disconnected(_)
+        | Input::Shutdown => {
             format!("{input:?}")
         }
         _ => return None,
@@ -96,7 +100,7 @@ pub fn action(action: &Action) -> Option<String> {
         }
         Action::Notify(id, notice) => format!("tells session {} {notice:?}", id.0),
         Action::Announce(it) => format!("{}: {:?}", it.lock.name, it.news),
-        Action::AwaitNodeHeartbeat(..) | Action::Exit => format!("{action:?}"),
+        Action::AwaitNode(..) | Action::Exit => format!("{action:?}"),
         _ => return None,
     })
 }

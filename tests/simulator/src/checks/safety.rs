@@ -26,7 +26,9 @@ impl World {
             if lock.status.terms.iter().any(|it| it.token == token && it.pod_uid == term.pod_uid) {
                 continue;
             }
-            let is_same = |it: &&Grant| (&it.pod, it.slot, it.acquired_at) == (&term.pod_uid, term.slot, term.acquired_at);
+            let is_same = |it: &&Grant| {
+                (&it.pod, it.slot, it.acquired_at) == (&term.pod_uid, term.slot, term.acquired_at)
+            };
             let known = self.ledger.grant(index, token).filter(is_same);
             if known.is_some_and(|grant| self.api.restores.iter().any(|restore| grant.at <= *restore)) {
                 self.count("seen: term written back after a restore");

@@ -10,8 +10,8 @@ use super::{Host, Kind, NAMESPACE};
 use crate::api::LockKey;
 use crate::checks::Check;
 use crate::election::{
-    Action, Epoch, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, Member, Now, Outcome, Replica,
-    SessionId, Settings, SharedKeyRule, WaitId,
+    Action, Epoch, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, Member, NodeSign, Now, Outcome,
+    Replica, SessionId, Settings, SharedKeyRule, WaitId,
 };
 use crate::trace;
 use crate::world::{MS, SECOND, Time, World};
@@ -196,11 +196,11 @@ impl World {
                 self.controllers[index].listed_at = self.now;
                 self.resync(index, list);
             }
-            Action::AwaitNodeHeartbeat(lock, wait, node) => {
+            Action::AwaitNode(lock, wait, node, sign) => {
                 self.controllers[index].waits.insert(wait);
-                self.await_heartbeat(index, lock, wait, super::kubelets::node_index(&node), None);
+                self.await_node(index, lock, wait, (super::kubelets::node_index(&node), sign), None);
             }
-            Action::CancelNodeHeartbeat(wait) => drop(self.controllers[index].waits.remove(&wait)),
+            Action::CancelNodeWait(wait) => drop(self.controllers[index].waits.remove(&wait)),
             Action::WriteStatus(write) => {
                 let failed = Input::StatusWritten(write.lock.clone(), Outcome::Unknown);
                 self.call(index, Host::Api, API_TIMEOUT, Some(failed), |world| {
@@ -316,16 +316,28 @@ impl World {
         });
     }
 
-    fn await_heartbeat(&mut self, index: usize, lock: LockKey, wait: WaitId, node: usize, read: Option<u64>) {
+    fn await_node(
+        &mut self,
+        index: usize,
+        lock: LockKey,
+        wait: WaitId,
+        wanted: (usize, NodeSign),
+        read: Option<u64>,
+    ) {
+        let (node, sign) = wanted;
         let controller = &self.controllers[index];
         if !controller.is_alive() || !controller.waits.contains(&wait) {
             return;
         }
         let beats = self.round_trip(controller.host(), Host::Api).map(|_| self.nodes[node].beats);
-        if read.is_some() && beats > read {
+        let is_seen = match sign {
+            NodeSign::Heartbeat => read.is_some() && beats > read,
+            NodeSign::Ready => beats.is_some() && self.now >= self.nodes[node].unready_until,
+        };
+        if is_seen {
             self.controllers[index].waits.remove(&wait);
-            return self.tell_controller(index, Input::NodeHeartbeat(lock, wait));
+            return self.tell_controller(index, Input::NodeSeen(lock, wait));
         }
-        self.after(200 * MS, move |world| world.await_heartbeat(index, lock, wait, node, read.or(beats)));
+        self.after(200 * MS, move |world| world.await_node(index, lock, wait, wanted, read.or(beats)));
     }
 }

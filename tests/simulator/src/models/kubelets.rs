@@ -19,6 +19,8 @@ pub struct Node {
     pub sluggish_until: Time,
     /// Until then, the kubelet renews its Lease but takes up no change to a pod.
     pub stalled_until: Time,
+    /// Until then, its network plugin is down: the kubelet takes up changes, but rewrites no files.
+    pub unready_until: Time,
 }
 
 pub fn node_index(node: &NodeName) -> usize {
@@ -131,9 +133,11 @@ impl World {
     /// The kubelet reports the generation first, and rewrites the files afterwards.
     fn take_up_change(&mut self, index: usize) {
         self.edit_pod(index, |pod| {
-            pod.files.iter_mut().for_each(|files| files.synced = Some(files.generation))
+            pod.files.iter_mut().for_each(|files| files.synced = Some(files.generation));
         });
-        self.within(DELIVERY, move |world| world.project_labels(index));
+        let outage = self.nodes[self.sandboxes[index].node].unready_until.saturating_sub(self.now);
+        let delay = outage + self.dice.up_to(DELIVERY);
+        self.after(delay, move |world| world.project_labels(index));
     }
 
     fn project_labels(&mut self, index: usize) {

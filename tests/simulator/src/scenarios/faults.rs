@@ -46,6 +46,7 @@ pub enum Fault {
     NodeCutFromApi,
     KubeletSluggish,
     KubeletStalled,
+    NetworkPluginDown,
     NodeCordoned,
     PodDeleted,
     PodForceDeleted,
@@ -213,6 +214,11 @@ impl World {
             Fault::NodeCutFromApi => self.separate(&[Host::Node(node)], &[Host::Api], span),
             Fault::KubeletSluggish => self.nodes[node].sluggish_until = self.now + span,
             Fault::KubeletStalled => self.nodes[node].stalled_until = self.now + span,
+            Fault::NetworkPluginDown => {
+                self.nodes[node].unready_until = self.nodes[node].unready_until.max(self.now + span);
+                self.set_unready(index, true);
+                self.after(span, move |world| world.set_unready(index, false));
+            }
             Fault::NodeCordoned => {
                 let cordoned = self.dice.percent(70);
                 for controller in 0..self.controllers.len() {

@@ -95,7 +95,7 @@ impl<'a> Fault<'a> {
             }
             Kind::StarvePod => self.starve().await?,
             Kind::RestartApiServer | Kind::FreezeApiServer | Kind::RestoreEtcd => {
-                self.on_api_server().await?
+                self.on_api_server().await?;
             }
             Kind::RecreateLock => self.recreate_lock().await?,
         }

@@ -64,6 +64,7 @@ pub enum Drill {
     },
     /// Run busy work under CPU limits for a minute, and then cut its holders off
     Starvation {
+        /// How often to cut each off
         #[arg(long, default_value_t = 20)]
         rounds: usize,
     },
@@ -92,7 +93,7 @@ impl Drill {
                 world.play(unlimited, starvation::starve(&world, rounds, figures)).await
             }
             Self::EtcdRestore { rounds } => {
-                world.play(unlimited, restore_etcd(&world, rounds, figures)).await
+                Box::pin(world.play(unlimited, restore_etcd(&world, rounds, figures))).await
             }
             Self::ApiDown { duration } => world.play(unlimited, api_down(&world, duration, figures)).await,
             Self::ControllerLoss { rounds } => {

@@ -26,10 +26,10 @@ impl Recall {
     pub fn correct<'a>(&self, stored: &'a LockStatus) -> Cow<'a, LockStatus> {
         let Some(recalled) = &self.0 else { return Cow::Borrowed(stored) };
         let mut status = LockStatus::clone(recalled);
-        // A deleted lock's term enters status whenever it is found. Its absence from the newer status proves nothing.
-        status
-            .terms
-            .extend(stored.terms.iter().filter(|term| term.orphaned && !names(recalled, term)).cloned());
+        // A deleted lock's term enters status whenever it is found, so its absence from the newer status proves
+        // nothing. But a pod has only one term at a time.
+        let is_open = |orphan: &&TermStatus| recalled.terms.iter().all(|term| term.pod_uid != orphan.pod_uid);
+        status.terms.extend(stored.terms.iter().filter(|term| term.orphaned).filter(is_open).cloned());
         Cow::Owned(status)
     }
 }

@@ -13,16 +13,16 @@ ask_for_a_handover() { k annotate --overwrite "dlock/$1" "tenure.dev/handover=$(
 
 # Puts the two replicas of an example on different nodes, and merges more into their spec.
 spread() { # APP POD_SPEC_FIELDS
-  k patch --local --filename - --output yaml --patch "{spec: {strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}, template: {spec: {
+  k patch --local --filename - --output yaml --patch "spec: {strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}, template: {spec: {
     affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
-      [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: $1}}}]}}, $2}}}}"
+      [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: $1}}}]}}, $2}}}"
 }
 
 start_spread_example() { # FILE APP POD_SPEC_FIELDS
+  eventually "the pods of any earlier scenario are gone" prints '' pods "app=$2"
   sed '/^---/,$d' "deploy/examples/$1.yaml" | apply
   sed '1,/^---/d' "deploy/examples/$1.yaml" | spread "$2" "${3:-}" | apply
-  k wait --for 'jsonpath={.status.replicas}=2' "deployment/$2"
-  k wait --for 'jsonpath={.status.phase}=Running' --timeout 120s pods --selector "app=$2"
+  eventually "both pods run" prints 'Running Running' k get pods --selector "app=$2" --output 'jsonpath={.items[*].status.phase}'
   held "$2"
 }
 
@@ -31,7 +31,7 @@ two_files_never_say_held_while_a_runtime_hangs_and_its_node_beats() {
   start_spread_example downward-api reporter
   leader=$(holder reporter) before=$(token reporter)
   for pod in $(pods app=reporter); do files+=("/proc/$(main_process "$pod")/root/lock/role"); done
-  leaders() { grep -lx held "${files[@]}" | wc -l; }
+  leaders() { awk '$0 == "held" { count++ } END { print count + 0 }' "${files[@]}"; }
   eventually "the holder's file says so" prints 1 leaders
 
   runtime=$(pgrep -f "^containerd --config $E2E_STATE/$(node_of_pod "$leader")/")
@@ -97,4 +97,17 @@ a_worker_with_a_cpu_limit_and_128_busy_processes_never_works_beside_another() {
   eventually "a new pod is busy" the_holder_is_busy
   expect "each term's work ended before the next began: $(worker_terms | xargs)" sort --check --unique <(worker_terms)
   remove_example worker
+}
+
+work_that_may_not_be_killed_ends_with_its_container() {
+  # Root without the capability KILL may not signal a process that has become another user.
+  local loop="sh, -c, 'nsenter -S 1000 -G 1000 sh -c \"while sleep 1; do echo working; done\" & wait'"
+  local root='s/runAsNonRoot: true, runAsUser: 1000/runAsUser: 0/; s/drop: \[ALL\]/drop: [ALL], add: [SETUID, SETGID]/'
+  { agent_lock other-user other-user && RESTART=Never agent_pod other-user other-user; } >"$WORK/pod.yaml"
+  container main busybox:1.37 /opt/tenure/tenure "run, --lock, other-user, --stop-timeout, 1s, --, $loop" >>"$WORK/pod.yaml"
+  sed "$root" "$WORK/pod.yaml" | apply
+  eventually "the other user works" prints '*working*' k logs other-user
+  k patch dlock other-user --type merge --patch '{"spec": {"suspend": true}}'
+  k wait --for 'jsonpath={.status.phase}=Failed' --timeout 60s pod/other-user
+  expect "run says why" prints '*give it the capability KILL*' k logs other-user
 }

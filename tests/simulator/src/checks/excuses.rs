@@ -48,6 +48,8 @@ pub struct Traces {
     dropped: bool,
     /// The actives that have made promises to it or marked its pod, with the time of each one's last.
     promised_by: Vec<(usize, Epoch, Time)>,
+    /// Its pod has had its record.
+    recorded: bool,
     /// A restore has changed what its pod carries.
     restored: bool,
     /// Its slot has been given away already, with this excuse.
@@ -67,6 +69,10 @@ impl World {
     }
 
     pub fn note_record_replaced(&mut self, lock: usize, sandbox: usize, next: &Mark) {
+        if let Some(grant) = next.record.as_ref().and_then(|record| self.ledger.grant_mut(lock, record.token))
+        {
+            grant.traces.recorded = true;
+        }
         let recorded = self.recorded_token(lock, self.sandboxes[sandbox].object.as_ref());
         if let Some(token) = recorded.filter(|token| next.record.as_ref().is_none_or(|it| it.token != *token))
         {
@@ -138,7 +144,7 @@ impl World {
     }
 
     fn excuse_for_giving_away(&self, active: usize, old: Work, new: Token) -> Option<Excuse> {
-        let Grant { traces, at, .. } = self.ledger.grant(old.lock, old.token)?;
+        let Grant { traces, at, lease, .. } = self.ledger.grant(old.lock, old.token)?;
         if traces.forfeited.is_some() {
             return traces.forfeited;
         }
@@ -156,18 +162,27 @@ impl World {
         }
         // The new term has its key. Unless a controller removed the old value, it expired or Redis lost it.
         let key_destroyed = traces.promised_by.iter().any(|(by, ..)| !self.has_had_redis(*by, *at));
-        if is_lost && key_destroyed && !traces.dropped {
+        // Without a restore, the lock is a new one. The wait before its first grant covers all short promises.
+        let quarantined = self.ledger.quarantines.get(&epoch) == Some(&true);
+        let outlasts_the_wait = (traces.recorded && (*lease > 6 * SECOND || quarantined))
+            || self.api.restores.iter().any(|restore| at <= restore);
+        if is_lost && key_destroyed && !traces.dropped && outlasts_the_wait {
             return Some(Excuse::Traceless);
         }
         let hidden = |(by, _, last): &(usize, Epoch, Time)| {
-            *by != active && self.is_hidden(*by) && *last > self.controllers[active].listed_at
+            *by != active && self.is_hidden(*by) && *last > self.controllers[active].active_since
         };
         traces.promised_by.iter().any(hidden).then_some(Excuse::HiddenActive)
     }
 
-    /// Whether a restore has wiped out this replica's last renewal of the Lease.
+    /// Whether a restore has wiped out this replica's last renewal, and one that could not know has taken over.
     pub(super) fn is_hidden(&self, controller: usize) -> bool {
-        self.api.restores.last().is_some_and(|restore| self.controllers[controller].renewed_at <= *restore)
+        self.ledger.has_blind_active
+            && self
+                .api
+                .restores
+                .last()
+                .is_some_and(|restore| self.controllers[controller].renewed_at <= *restore)
     }
 
     fn has_had_redis(&self, controller: usize, since: Time) -> bool {

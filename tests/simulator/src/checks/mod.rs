@@ -74,6 +74,8 @@ pub struct Ledger {
     /// For each epoch, whether its latest Lease records a quarantine.
     pub quarantines: BTreeMap<Epoch, bool>,
     pub last_to_take_over: Option<usize>,
+    /// After a restore, a replica that had never seen a newer Lease has been the active.
+    pub has_blind_active: bool,
     pub lease_lost_at: Option<Time>,
     /// When a write to a lock or a pod was last sent.
     pub last_write: Time,

@@ -150,7 +150,14 @@ impl World {
             self.count("seen: takeover");
         }
         if record.active.as_ref().is_some_and(|it| it.id == self.controllers[writer].id) {
-            self.controllers[writer].renewed_at = self.now;
+            let active = &mut self.controllers[writer];
+            let follows_restore =
+                self.api.restores.last().is_some_and(|restore| active.renewed_at <= *restore);
+            if follows_restore || record.renewals == 0 {
+                active.active_since = self.now;
+            }
+            self.ledger.has_blind_active |= follows_restore && !active.can_notice_restore;
+            active.renewed_at = self.now;
         }
         self.ledger.quarantines.insert(record.epoch, record.quarantine.is_some());
         LeaseAnswer::Written(self.store_lease(Some(record)))

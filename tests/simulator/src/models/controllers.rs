@@ -11,7 +11,7 @@ use crate::api::LockKey;
 use crate::checks::Check;
 use crate::election::{
     Action, Epoch, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, Member, NodeSign, Now, Outcome,
-    Replica, SessionId, Settings, SharedKeyRule, WaitId,
+    Replica, SessionId, Settings, SharedKeyRule, Version, WaitId,
 };
 use crate::trace;
 use crate::world::{MS, SECOND, Time, World};
@@ -30,8 +30,11 @@ pub struct Controller {
     pub clock: Clock,
     pub epoch: Epoch,
     pub started_at: Time,
-    /// When it last took over, or got the Lease back after a gap.
-    pub listed_at: Time,
+    /// When it last took over, or first renewed after a restore.
+    pub active_since: Time,
+    /// The last version of the Lease that it was shown, and whether that was newer than the last snapshot restored.
+    pub lease_seen: Version,
+    pub can_notice_restore: bool,
     /// When the API server last took a Lease from it that names it as the active.
     pub renewed_at: Time,
     /// Until when it was frozen, or one of its watches stalled.
@@ -87,7 +90,9 @@ impl World {
             clock: Clock::new(&mut self.dice),
             epoch: Epoch::NONE,
             started_at: self.now,
-            listed_at: 0,
+            active_since: 0,
+            lease_seen: 0,
+            can_notice_restore: false,
             renewed_at: 0,
             troubled_until: 0,
             watches: Default::default(),
@@ -105,6 +110,11 @@ impl World {
 
     /// Ends the process, and starts another in its place within `downtime`.
     pub fn end_controller(&mut self, index: usize, downtime: Time) {
+        let delay = self.dice.up_to(downtime);
+        self.replace_controller(index, delay);
+    }
+
+    pub fn replace_controller(&mut self, index: usize, delay: Time) {
         let controller = &mut self.controllers[index];
         let (seat, sessions) = (controller.seat, std::mem::take(&mut controller.sessions));
         controller.rules = None;
@@ -112,7 +122,7 @@ impl World {
         for (session, agent) in sessions {
             self.break_connection(agent, index, session);
         }
-        self.within(downtime, move |world| world.start_controller(seat));
+        self.after(delay, move |world| world.start_controller(seat));
     }
 
     pub fn freeze_controller(&mut self, index: usize, span: Time) {
@@ -152,6 +162,11 @@ impl World {
             Now { moment: clock.read(self.now), wall: Timestamp::from_microsecond(wall).unwrap_or_default() };
         if let Some(input) = &input {
             self.note_forgeries_seen(index, input);
+            self.controllers[index].lease_seen = match input {
+                Input::LeaseSeen(view) | Input::LeaseAnswered(LeaseAnswer::Found(Some(view))) => view.version,
+                Input::LeaseAnswered(LeaseAnswer::Written(version)) => *version,
+                _ => self.controllers[index].lease_seen,
+            };
             if let Some(line) = self.trace.as_ref().and_then(|_| trace::input(input)) {
                 note!(self, "c{index}: {line}");
             }
@@ -192,10 +207,7 @@ impl World {
         let host = self.controllers[index].host();
         let lease_failed = || Some(Input::LeaseAnswered(LeaseAnswer::Failed));
         match action {
-            Action::Resync(list) => {
-                self.controllers[index].listed_at = self.now;
-                self.resync(index, list);
-            }
+            Action::Resync(list) => self.resync(index, list),
             Action::AwaitNode(lock, wait, node, sign) => {
                 self.controllers[index].waits.insert(wait);
                 self.await_node(index, lock, wait, (super::kubelets::node_index(&node), sign), None);

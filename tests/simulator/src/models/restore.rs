@@ -49,9 +49,13 @@ impl World {
         for name in 0..self.climate.pods {
             self.after(downtime, move |world| world.create_pod(name));
         }
+        let restored_lease = self.api.lease.as_ref().map_or(0, |lease| lease.version);
         for controller in 0..self.controllers.len() {
+            self.controllers[controller].can_notice_restore =
+                self.controllers[controller].lease_seen > restored_lease;
             if restart_controllers && self.controllers[controller].is_alive() {
-                self.end_controller(controller, downtime + 2 * SECOND);
+                let delay = self.dice.within(0..2 * downtime);
+                self.replace_controller(controller, delay);
             }
             for kind in Kind::ALL {
                 self.break_watch(controller, kind);

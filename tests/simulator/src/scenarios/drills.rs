@@ -53,6 +53,7 @@ const fn pods(name: &'static str, steps: &'static [Step]) -> Drill {
 }
 
 const NEXT_TERM: Step = Hit(WorkExited, 0);
+const NO_RECORDS: Step = Hit(PodWritesRefused, LONG);
 const MOMENT: Step = Wait(50 * MS);
 const HAND_OVER_AUTHORITY: Step = Hit(ControllerShutDown, 0);
 /// A new cluster starts in quarantine, which allows two actives.
@@ -130,17 +131,20 @@ pub const DRILLS: &[Drill] = &[
         Wait(200 * MS), NEXT_TERM, MOMENT, HAND_OVER_AUTHORITY,
     ]),
     agents("drill: an unrecorded term is wiped", &[6, 12], &[
-        Hit(LabelWriteHeld, 0), NEXT_TERM, MOMENT, Hit(NodeCutOff, LONG), Hit(ControllerKilled, 0), REPLACE_LOCK, FLUSH,
+        NO_RECORDS, NEXT_TERM, MOMENT, Hit(NodeCutOff, LONG), Hit(ControllerKilled, 0), REPLACE_LOCK, FLUSH,
+    ]),
+    agents("drill: only the active knows of a term", &[6], &[
+        NO_RECORDS, NEXT_TERM, MOMENT, Hit(NodeCutOff, LONG), REPLACE_LOCK, FLUSH,
     ]),
     agents("drill: an unrecorded term is on an island", &[6], &[
-        Hit(LabelWriteHeld, 0), NEXT_TERM, MOMENT, ISLAND, REPLACE_LOCK,
+        NO_RECORDS, NEXT_TERM, MOMENT, ISLAND, REPLACE_LOCK,
     ]),
     Drill { pods: 2, ..agents("drill: a stale standby takes over a new lock", &[12], &[
         Do(|world, cast| {
             let standby = world.controllers.iter().rposition(|it| it.host() == cast.standby).unwrap_or_default();
             world.stall_watch(standby, Kind::Locks, LONG);
         }),
-        NEXT_TERM, MOMENT, NEXT_TERM, Wait(SECOND), REPLACE_LOCK, HAND_OVER_AUTHORITY, FLUSH,
+        NEXT_TERM, MOMENT, NEXT_TERM, Wait(SECOND), Hit(NodeCutOff, LONG), REPLACE_LOCK, HAND_OVER_AUTHORITY, FLUSH,
     ]) },
     agents("drill: a quarantined active leaves", &[2], &[ISLAND, Wait(9 * SECOND), HAND_OVER_AUTHORITY]),
     agents("drill: an island has higher tokens", &[2], &[
@@ -187,7 +191,7 @@ pub const DRILLS: &[Drill] = &[
         HitStandby(ControllerCutFromApi, LONG), Do(|world, _| world.separate(&[Host::Replica(2)], &[Host::Redis], LONG)),
     ]),
     agents("drill: a term is wiped while its agent is heard", &[12], &[DEAF_KUBELET, WIPE]),
-    Drill { replicas: 3, ..agents("drill: a term is wiped, and only a standby hears its agent", &[12], &[
+    Drill { replicas: 3, slots: &[3], pods: 4, ..agents("drill: a term is wiped, and only a standby hears its agent", &[12], &[
         DEAF_KUBELET, Do(|world, cast| world.separate(&[cast.holder], &[cast.standby], LONG)), WIPE,
     ]) },
     agents("drill: a term is wiped, and its agent cut off", &[12], &[Hit(NodeCutOff, LONG), WIPE]),
@@ -203,8 +207,8 @@ pub const DRILLS: &[Drill] = &[
         SNAPSHOT_FOR_A_COLD_START, NEXT_TERM, Wait(SNAPSHOT_AGE - 200 * MS), Hit(NodeCutOff, LONG),
     ]),
     agents("drill: a restore brings back a Lease that was yielded", &[12], &[
-        OUTLAST_QUARANTINE, HitStandby(ControllerCutFromApi, SECOND), HAND_OVER_AUTHORITY, MOMENT, SNAPSHOT_FOR_A_COLD_START,
-        Wait(3500 * MS), NEXT_TERM, Wait(1500 * MS), FLUSH,
+        OUTLAST_QUARANTINE, HitStandby(ControllerCutFromApi, 200 * MS), HAND_OVER_AUTHORITY, SNAPSHOT_FOR_A_COLD_START,
+        Wait(3500 * MS), NEXT_TERM, Wait(1600 * MS), FLUSH,
     ]),
     agents("drill: a restore hides an active that came and went", &[6], &[
         OUTLAST_QUARANTINE, Do(|world, cast| world.separate(&[cast.active], &Host::ALL, 7 * SECOND)),
@@ -222,6 +226,7 @@ pub const DRILLS: &[Drill] = &[
     ]),
     pods("drill: a label lands on a pod whose term is ending", &[
         Hit(LabelWriteHeld, 0), Hit(PodFinished, 0), Wait(1400 * MS), HAND_OVER_AUTHORITY, Hit(LockSuspended, 200 * MS),
+        MOMENT, Do(|world, _| world.active().into_iter().for_each(|it| world.stall_watch(it, Kind::Pods, LONG))),
     ]),
     pods("drill: a terminating holder is suspended", &[Hit(PodDeleted, 0), MOMENT, Hit(LockSuspended, 200 * MS)]),
     pods("drill: a label cannot be taken off", &[

@@ -4,7 +4,7 @@ use std::io;
 
 use nix::libc::{self, SI_KERNEL};
 use nix::sys::signal::Signal::{
-    self, SIGCHLD, SIGCONT, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
+    self, SIGCHLD, SIGCONT, SIGINT, SIGPIPE, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
 };
 use nix::sys::signal::{SigHandler, SigSet, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -32,9 +32,9 @@ pub fn parse_signal(text: &str) -> Result<i32, &'static str> {
         Some(offset) => offset.parse::<u8>().ok().map(|offset| libc::SIGRTMIN() + i32::from(offset)),
         None => name.parse().ok().or_else(|| Some(format!("SIG{name}").parse::<Signal>().ok()? as i32)),
     };
-    number
-        .filter(|it| (1..=libc::SIGRTMAX()).contains(it))
-        .ok_or("name a signal, such as TERM, SIGWINCH or RTMIN+3")
+    let ends_nothing = |number| is_among(&LEFT_ALONE, number) || is_among(&[SIGSTOP, SIGCHLD], number);
+    let number = number.filter(|it| (1..=libc::SIGRTMAX()).contains(it) && !ends_nothing(*it));
+    number.ok_or("name a signal that asks a program to end, such as TERM, SIGWINCH or RTMIN+3")
 }
 
 #[expect(unsafe_code, reason = "nix cannot send a real-time signal")]
@@ -118,7 +118,7 @@ mod tests {
             assert_eq!(parse_signal(text), Ok(winch), "{text}");
         }
         assert_eq!(parse_signal("SIGRTMIN+3"), Ok(libc::SIGRTMIN() + 3));
-        for text in ["", "0", "-9", "65", "SIG", "WINK", "RTMIN+99", "RTMIN-1"] {
+        for text in ["", "0", "-9", "65", "SIG", "WINK", "RTMIN+99", "RTMIN-1", "STOP", "TSTP", "CHLD"] {
             assert!(parse_signal(text).is_err(), "{text}");
         }
     }

@@ -225,7 +225,8 @@ pub const DRILLS: &[Drill] = &[
         }),
     ]),
     pods("drill: a label lands on a pod whose term is ending", &[
-        Hit(LabelWriteHeld, 0), Hit(PodFinished, 0), Wait(1400 * MS), HAND_OVER_AUTHORITY, Hit(LockSuspended, 200 * MS),
+        Hit(LabelWriteHeld, 0), Hit(PodFinished, 0), Wait(1400 * MS), Hit(KubeletSluggish, LONG),
+        HAND_OVER_AUTHORITY, Hit(LockSuspended, 200 * MS),
         MOMENT, Do(|world, _| world.active().into_iter().for_each(|it| world.stall_watch(it, Kind::Pods, LONG))),
     ]),
     pods("drill: a terminating holder is suspended", &[Hit(PodDeleted, 0), MOMENT, Hit(LockSuspended, 200 * MS)]),

@@ -33,6 +33,9 @@ struct Options {
     /// The binary to measure. By default, the one beside this program.
     #[arg(long, value_name = "FILE")]
     tenure: Option<PathBuf>,
+    /// The binary that the suite `rival` compares it with, such as the last release.
+    #[arg(long, value_name = "FILE")]
+    rival: Option<PathBuf>,
     /// Puts the tables and the plot into docs/, in place of those of the same suites.
     #[arg(long)]
     write_docs: bool,
@@ -92,6 +95,8 @@ enum Suite {
     Latency,
     /// Handover, start-up and memory against client-go and etcd
     Peers,
+    /// A clean handover against that of the binary given as --rival
+    Rival,
     /// Pod-mode locks at each size against Leases, with storms at the largest
     Pods,
     /// Agent locks at each size against Leases, with storms at the largest

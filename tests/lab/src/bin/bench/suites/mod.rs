@@ -19,6 +19,7 @@ pub async fn run(suite: Suite, bench: &Bench) -> Result<()> {
     match suite {
         Suite::Latency => latency::run(bench).await,
         Suite::Peers => peers::run(bench).await,
+        Suite::Rival => peers::rival(bench).await,
         Suite::Pods => pods::run(bench).await,
         Suite::Shapes => pods::shapes(bench).await,
         Suite::Agents => agents::run(bench).await,

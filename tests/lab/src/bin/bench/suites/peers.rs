@@ -180,6 +180,28 @@ pub async fn run(bench: &Bench) -> Result<()> {
     steady_writes(bench, &lab, controllers).await
 }
 
+/// Two builds on one control plane, which take turns so that a drift in the machine's speed hits both.
+pub async fn rival(bench: &Bench) -> Result<()> {
+    const TRIALS_IN_A_TURN: usize = 10;
+    let binary = bench.options.rival.as_ref().context("name the other binary with --rival")?;
+    let ours = bench.lab().await?;
+    let mut sides = Vec::new();
+    for lab in [Lab::on(ours.plane.clone(), binary).await?, ours] {
+        sides.push((lab.controllers().replicas(2).start().await?, lab, Vec::new()));
+    }
+    for _ in 0..bench.options.process_trials.get().div_ceil(TRIALS_IN_A_TURN) {
+        for (controllers, lab, timings) in &mut sides {
+            let lane = Lane::open(lab, controllers, Elector::Tenure).await?;
+            timings.extend(lane.successions(Blow::Work(SIGTERM), TRIALS_IN_A_TURN).await?);
+        }
+    }
+    let samples: Vec<_> = sides.into_iter().map(|(.., timings)| Samples::new(timings)).collect();
+    for (name, side) in ["The rival", "This build"].into_iter().zip(&samples) {
+        bench.report.timings("rival", name, side, ("the rival", &samples[0]));
+    }
+    Ok(())
+}
+
 /// Waits until each replica has exactly this many agents.
 pub async fn connected(controllers: &Controllers, agents: usize) -> Result<()> {
     eventually("the agents to connect", async || {

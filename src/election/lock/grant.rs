@@ -16,6 +16,8 @@ use crate::election::{KeyReply, Lock, Moment, News, Version};
 
 /// Redis tells nobody when an outsider deletes a key, unless it is configured to.
 const SHARED_KEY_RETRY: Duration = Duration::from_millis(50);
+/// Writes to pods wait this long after a grant to an agent, so that they do not compete with the start of its work.
+const HEAD_START: Duration = Duration::from_millis(5);
 const CEILING_RETRY: Duration = Duration::from_millis(100);
 /// How long before a silent holder's term runs out the waiters are probed: they may share its node.
 const ROLL_CALL_LEAD: Duration = Duration::from_millis(600);
@@ -229,6 +231,10 @@ impl Entry {
         };
         self.announce(cx, news);
         self.duty.renew_at = self.duty.renew_at.into_iter().chain([term.first_renewal(since)]).min();
+        // A lock that changes hands without a pause must still get its marks.
+        if term.agent.is_some() && now >= self.duty.marks_after + HEAD_START {
+            self.duty.marks_after = now + HEAD_START;
+        }
         self.add_term(cx, term);
         self.duty.succession.fulfilled();
     }

@@ -46,6 +46,9 @@ impl Entry {
     }
 
     pub(super) fn write_marks(&mut self, cx: &mut Context, lock: Option<&Lock>) {
+        if !cx.reached(self.duty.marks_after) {
+            return;
+        }
         let (pods, was_refused) = (cx.pods, refusal(&self.pending_marks).is_some());
         let others = self
             .marked

@@ -72,6 +72,8 @@ struct Duty {
     setback: Option<Setback>,
     claim_retry: Retry,
     status_retry: Retry,
+    /// No pod is written before this.
+    marks_after: Moment,
     succession: Succession,
     warned_of_priority: Vec<PodUid>,
     review_at: Option<Moment>,

@@ -227,6 +227,9 @@ impl Authority {
         if let Some(record) = &record {
             (self.lease.epoch, self.lease.restored) = (record.epoch, None);
             self.lease.ceiling = record.ceiling;
+            if record.active.as_ref().is_some_and(|active| *active != self.me) {
+                self.standby.another_leads(record.epoch);
+            }
         }
         self.lease.newest.version = version.unwrap_or(self.lease.newest.version);
         (self.lease.version, self.lease.record) = (version, record);

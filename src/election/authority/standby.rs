@@ -41,6 +41,11 @@ impl Standby {
         self.resigned = Some((epoch, last_token));
     }
 
+    /// After a restore of etcd, another replica can begin an epoch with the number of one that this has given up.
+    pub fn another_leads(&mut self, epoch: Epoch) {
+        self.resigned.take_if(|(resigned, _)| *resigned == epoch);
+    }
+
     pub fn may_lead(&self, epoch: Epoch) -> bool {
         self.resigned.is_none_or(|(resigned, _)| resigned != epoch)
     }

@@ -22,6 +22,8 @@ pub struct Session {
     pub agent: AgentId,
     pub observe: bool,
     pub heard: Option<Heard>,
+    /// Its last report of a term, until it says that the work has stopped. Lapsed work may still be dying.
+    held: Option<Heard>,
     /// Its place in the queue.
     pub waiting_since: Moment,
     /// The first and the latest probe that it has not answered.
@@ -57,10 +59,9 @@ impl Session {
         self.heard.is_some_and(|heard| heard.report.finished >= token)
     }
 
-    /// Its latest report and when that arrived, if it says that it holds a term.
+    /// Its claim to a term whose work may be running, and when that arrived.
     pub fn sighting(&self, lock: &LockKey) -> Option<(Sighting, Moment)> {
-        let Heard { report: Report { sent, stance: Stance::Holding { token, epoch }, .. }, at } =
-            self.heard?
+        let Heard { report: Report { sent, stance: Stance::Holding { token, epoch }, .. }, at } = self.held?
         else {
             return None;
         };
@@ -131,6 +132,7 @@ impl Entry {
             agent,
             observe,
             heard: None,
+            held: None,
             waiting_since: Moment::default(),
             probed: None,
             told_hindrance: None,
@@ -169,6 +171,11 @@ impl Entry {
             return;
         }
         (session.heard, session.probed) = (Some(Heard { report, at: cx.now.moment }), None);
+        match report.stance {
+            Stance::Holding { .. } => session.held = session.heard,
+            Stance::Waiting | Stance::Idle => session.held = None,
+            Stance::Lapsed => {}
+        }
         let unchanged =
             last.is_some_and(|last| (last.stance, last.finished) == (report.stance, report.finished));
         if !unchanged {

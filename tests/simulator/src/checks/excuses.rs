@@ -249,6 +249,6 @@ impl World {
             earlier.lock != *lock || self.api.restores.iter().any(|restore| earlier.at <= *restore);
         status_lost
             && self.climate.wall_has_stepped
-            && self.ledger.lease_lost_at.is_some_and(|at| issued <= at + AUTHORITY)
+            && self.ledger.lease_lost_at.is_some_and(|at| earlier.above_ceiling || issued <= at + AUTHORITY)
     }
 }

@@ -102,6 +102,8 @@ pub struct Grant {
     lease: Time,
     lock: LockUid,
     pub pod: PodUid,
+    /// The controller's Lease did not cover its token, which followed from the lock's status alone.
+    above_ceiling: bool,
     worked: bool,
     traces: Traces,
     /// The terms that were at work when its holder was first told, and why each may overlap it.

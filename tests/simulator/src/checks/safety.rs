@@ -64,6 +64,7 @@ impl World {
                 lease: u64::from(term.lease_duration_seconds) * SECOND,
                 lock: lock.uid.clone(),
                 pod: term.pod_uid.clone(),
+                above_ceiling: self.api.record().is_some_and(|record| token > record.ceiling),
                 worked: false,
                 traces: Traces::default(),
                 excused_beside: None,
@@ -172,7 +173,10 @@ impl World {
             Action::WriteStatus(_) | Action::WriteMark(_) => {
                 self.ledger.last_write = self.now;
                 if let Some(other) = self.ledger.last_to_take_over.filter(|other| *other != controller) {
-                    self.fail(Check::TwoActives, format!("c{controller} writes after c{other} took over"));
+                    self.two_actives(
+                        [controller, other],
+                        format!("c{controller} writes after c{other} took over"),
+                    );
                 }
             }
             Action::Key(request) if matches!(request.operation, KeyOperation::Claim(..)) => {
@@ -209,10 +213,15 @@ impl World {
         if [this, that].iter().any(|it| self.ledger.quarantines.get(&it.epoch) == Some(&true)) {
             return;
         }
-        if self.is_hidden(index) || self.is_hidden(other) {
+        self.two_actives([index, other], format!("c{index} and c{other} both have authority"));
+    }
+
+    fn two_actives(&mut self, both: [usize; 2], detail: String) {
+        if both.iter().any(|active| self.is_hidden(*active)) {
+            // Once for each run, since it is seen at every step.
             self.counts.insert(Excuse::TwoActives.into(), 1);
         } else {
-            self.fail(Check::TwoActives, format!("c{index} and c{other} both have authority"));
+            self.fail(Check::TwoActives, detail);
         }
     }
 }

@@ -1,13 +1,15 @@
 //! Leader election and locks for Kubernetes, backed by Redis.
 //!
-//! Programs that want a lock need only [`agent`]. The other modules make up the `tenure` binary, and
-//! are public for its tests; they may change in any release.
+//! Programs that want a lock need only [`agent`], which is the crate `tenure-client`; depending on that alone
+//! builds much less. The other modules make up the `tenure` binary, and are public for its tests; they may change
+//! in any release.
 
-pub mod agent;
-pub mod api;
 pub mod cli;
-pub mod clock;
 pub mod cluster;
 pub mod controller;
-pub mod election;
+mod sidecar;
 pub mod store;
+mod supervisor;
+
+pub use tenure_client as agent;
+pub use tenure_rules::api;

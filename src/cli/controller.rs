@@ -5,13 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use tenure_rules::SharedKeyRule;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::api::{Installation, Namespace};
 use crate::controller::{self, Config};
-use crate::election::SharedKeyRule;
 use crate::store::{self, Store};
 
 #[derive(clap::Args)]

@@ -36,7 +36,7 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     // For the clients of Kubernetes and Redis. It fails only if a default is already installed.
-    let _ = Arc::unwrap_or_clone(crate::agent::wire::cryptography()).install_default();
+    let _ = Arc::unwrap_or_clone(tenure_io::wire::cryptography()).install_default();
     let outcome = match Cli::parse().command {
         Command::Controller(args) => controller::run(*args),
         Command::Crd => crd::run(),

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{Client, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use tenure_rules::{Announcement, News};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -15,7 +16,6 @@ use tokio::time::Instant;
 use super::Complaint;
 use super::request::{DEADLINE, call, path};
 use crate::api::{DistributedLock, Namespace};
-use crate::election::{Announcement, News};
 
 const QUEUE: usize = 1024;
 /// Keeps an Event from competing with the handover that it reports.

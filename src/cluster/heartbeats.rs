@@ -12,6 +12,7 @@ use kube::core::ObjectList;
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
+use tenure_rules::{Input, Version, WaitId};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,8 +20,7 @@ use super::Complaint;
 use super::follow::Follower;
 use super::request::{DEADLINE, call, path};
 use super::slim::parse_version;
-use crate::api::{LockKey, NodeName};
-use crate::election::{Input, Version, WaitId};
+use crate::api::{LockId, NodeName};
 
 const NODE_LEASES: &str = "kube-node-lease";
 const CONCURRENT_READS: usize = 4;
@@ -58,7 +58,7 @@ impl NodeHeartbeats {
     }
 
     /// Reports [`Input::NodeSeen`] once the kubelet renews its Lease after now.
-    pub fn begin(&mut self, lock: LockKey, wait: WaitId, node: NodeName) {
+    pub fn begin(&mut self, lock: LockId, wait: WaitId, node: NodeName) {
         self.nodes.retain(|_, watch| watch.strong_count() > 0);
         let shared = self.nodes.get(&node).and_then(Weak::upgrade);
         let shared = shared.unwrap_or_else(|| Arc::new(NodeWatch::start(&self.reader.client, &node)));
@@ -76,7 +76,7 @@ impl NodeHeartbeats {
     }
 
     /// Reports [`Input::NodeSeen`] once the node is Ready.
-    pub fn await_ready(&mut self, lock: LockKey, wait: WaitId, node: NodeName) {
+    pub fn await_ready(&mut self, lock: LockId, wait: WaitId, node: NodeName) {
         let (reader, inputs) = (self.reader.clone(), self.inputs.clone());
         let task = tokio::spawn(async move {
             while !reader.is_ready(&node).await {

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
+use tenure_rules::{Input, LeaseAnswer, LeaseRecord, LeaseView, Version};
 use tokio::sync::mpsc;
 
 use super::Complaint;
@@ -16,7 +17,6 @@ use super::request::{Failure, call, get, path};
 use super::slim::parse_version;
 use crate::api::Namespace;
 use crate::api::names::{AUTHORITY_ANNOTATION, CONTROLLER_LEASE};
-use crate::election::{Input, LeaseAnswer, LeaseRecord, LeaseView, Version};
 
 /// An answer that takes longer gives no authority anyway.
 const DEADLINE: Duration = Duration::from_secs(2);

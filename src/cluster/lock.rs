@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
+use tenure_rules::Lock;
 
 use super::slim::{Decode, Slim, parse_version};
-use crate::api::{DistributedLock, LockKey, LockName, LockUid, Namespace, names};
-use crate::election::Lock;
+use crate::api::{DistributedLock, LockId, LockName, LockUid, Namespace, names};
 
 /// A lock, or why it cannot be read.
 pub type LockObject = Slim<Result<Box<Lock>, String>>;
@@ -38,7 +38,7 @@ impl Decode for Result<Box<Lock>, String> {
 
     fn decode(WireLock { metadata, spec, status }: WireLock) -> LockObject {
         let Metadata { namespace, name, uid, resource_version, generation, mut annotations } = metadata;
-        let key = LockKey { namespace: namespace.clone(), name: name.clone() };
+        let key = LockId { namespace: namespace.clone(), name: name.clone() };
         let lock = (|| {
             Ok(Box::new(Lock {
                 key,

@@ -7,10 +7,10 @@ use k8s_openapi::api::core::v1::DownwardAPIProjection;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use smol_str::SmolStr;
+use tenure_rules::{Files, Label, Life, Mark, Pod, Priority};
 
 use super::slim::{Decode, Slim, parse_version};
 use crate::api::{LockName, Namespace, NodeName, PodName, PodUid, Token, names};
-use crate::election::{Files, Label, Life, Mark, Pod, Priority};
 
 /// Anyone can put thousands of Tenure's keys on a pod. Those that Tenure did not write are cleared this many
 /// at a time.

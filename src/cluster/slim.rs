@@ -7,8 +7,7 @@ use kube::Resource;
 use kube::core::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
-
-use crate::election::Version;
+use tenure_rules::Version;
 
 /// A cut-down form of a Kubernetes object.
 pub trait Decode: Clone + Debug + Send + Sized + 'static {

@@ -10,14 +10,14 @@ use kube::runtime::watcher::Event;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
+use tenure_rules::{Input, ListId};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::PodObject;
 use super::follow::Follower;
 use super::lock::LockObject;
-use crate::api::{LockKey, Namespace};
-use crate::election::{Input, ListId};
+use crate::api::{LockId, Namespace};
 
 /// A handle on the running watches.
 pub struct Watches {
@@ -123,7 +123,7 @@ impl Watched for LockObject {
     }
 
     fn gone([namespace, name, uid]: Id) -> Input {
-        Input::LockDeleted(LockKey { namespace: namespace.into(), name: name.into() }, uid.into())
+        Input::LockDeleted(LockId { namespace: namespace.into(), name: name.into() }, uid.into())
     }
 }
 

@@ -4,12 +4,12 @@ use http::{Method, StatusCode};
 use k8s_openapi::api::core::v1::Pod as PodKind;
 use kube::{Client, Resource};
 use serde_json::{Value, json};
+use tenure_rules::{Label, Lock, MarkWrite, Outcome, Pod, StatusWrite, Version};
 
 use super::Complaint;
 use super::request::{DEADLINE, call, get, path};
 use super::slim::{Decode, Slim, parse_version};
 use crate::api::{DistributedLock, names};
-use crate::election::{Label, Lock, MarkWrite, Outcome, Pod, StatusWrite, Version};
 
 const WEBHOOK_DOWN: &str = "failed calling webhook";
 

@@ -3,14 +3,14 @@
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
+use tenure_io::clock;
+use tenure_rules::{Action, Input, Now, Replica};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::effects::Effects;
 use super::health::{CensusRequest, Health};
 use crate::api::{Installation, Mode};
-use crate::clock;
-use crate::election::{Action, Input, Replica};
 
 /// Inputs taken from each queue before connections and timers get a turn.
 const BATCH: usize = 128;
@@ -40,7 +40,7 @@ impl Control {
                 _ = self.urgent.recv_many(&mut urgent, BATCH) => {}
                 _ = self.bulk.recv_many(&mut bulk, BATCH) => {}
                 () = &mut timer => timer_set_for = None,
-                Some(reply) = self.census_requests.recv() => drop(reply.send(self.replica.census(clock::now()))),
+                Some(reply) = self.census_requests.recv() => drop(reply.send(self.replica.census(now()))),
                 () = &mut stop, if stopping.is_none() => {
                     tracing::info!("stopping");
                     stopping = Some(Instant::now());
@@ -50,9 +50,9 @@ impl Control {
             for input in urgent.drain(..).chain(bulk.drain(..)) {
                 warm |= matches!(input, Input::Synced(..));
                 self.note(&input);
-                self.replica.handle(clock::now(), input);
+                self.replica.handle(now(), input);
             }
-            let now = clock::now();
+            let now = now();
             if self.replica.deadline().is_some_and(|deadline| deadline <= now.moment) {
                 self.replica.tick(now);
             }
@@ -100,4 +100,8 @@ impl Control {
         self.effects.keys.flush();
         exit
     }
+}
+
+fn now() -> Now {
+    Now { moment: clock::moment(), wall: jiff::Timestamp::now() }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use tenure_rules::{Action, Announcement, Input, News, NodeSign};
 use tokio::sync::mpsc;
 
 use super::agents::AgentServer;
 use super::keys::Keys;
 use super::metrics::Metrics;
 use crate::cluster::{ControllerLease, EventWriter, NodeHeartbeats, Watches, Writer};
-use crate::election::{Action, Announcement, Input, News, NodeSign};
 
 pub struct Effects {
     pub writer: Arc<Writer>,

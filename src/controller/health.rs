@@ -7,12 +7,13 @@ use axum::Router;
 use axum::routing::get;
 use http::{StatusCode, header};
 use parking_lot::Mutex;
+use tenure_io::clock;
+use tenure_protocol::Moment;
+use tenure_rules::Census;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 
 use super::metrics::Metrics;
-use crate::clock;
-use crate::election::{Census, Moment};
 
 /// The control loop turns several times a second, even when idle.
 const STALL: Duration = Duration::from_secs(5);

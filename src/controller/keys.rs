@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tenure_rules::{Input, KeyOperation, KeyReply, KeyRequest, Note};
 use tokio::sync::mpsc;
 
 use super::metrics::Metrics;
 use crate::cluster::Complaint;
-use crate::election::{Input, KeyOperation, KeyReply, KeyRequest, Note};
 use crate::store::Store;
 
 const BATCH: usize = 500;
@@ -54,7 +54,7 @@ impl Keys {
             let notes = shared.store.post(&shared.board, &note).await;
             match &notes {
                 Ok(_) => shared.complaint.withdraw("Redis"),
-                Err(message) => shared.complaint.raise(message),
+                Err(fault) => shared.complaint.raise(&fault.to_string()),
             }
             shared.answers.send(Input::Board(notes.ok())).await.ok();
         });

@@ -9,9 +9,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use strum::VariantArray;
+use tenure_protocol::Cause;
+use tenure_rules::{Census, News, Outcome};
 
 use crate::api::Reason;
-use crate::election::{Cause, Census, News, Outcome};
 
 const OUTCOMES: [&str; 4] = ["applied", "superseded", "refused", "unknown"];
 

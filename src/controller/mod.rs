@@ -17,6 +17,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenure_rules::{Peer, Replica, Settings, SharedKeyRule};
 use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -31,7 +32,6 @@ use self::keys::Keys;
 use self::metrics::Metrics;
 use crate::api::{Installation, Namespace, names};
 use crate::cluster::{self, ControllerLease, EventWriter, NodeHeartbeats, Watches, Writer};
-use crate::election::{Member, Replica, Settings, SharedKeyRule};
 use crate::store::Store;
 
 const QUEUE: usize = 1024;
@@ -174,10 +174,10 @@ async fn start(
     })
 }
 
-fn identify(listening: SocketAddr, advertise_ip: Option<IpAddr>) -> Member {
+fn identify(listening: SocketAddr, advertise_ip: Option<IpAddr>) -> Peer {
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "tenure".to_owned());
     let ip = advertise_ip.or(Some(listening.ip())).filter(|ip| !ip.is_unspecified());
-    Member {
+    Peer {
         id: format!("{host}_{:016x}", rand::random::<u64>()),
         address: ip.map(|ip| SocketAddr::new(ip, listening.port()).to_string()),
     }

@@ -11,9 +11,10 @@ use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, Pipeline,
     RedisConnectionInfo, RedisResult, TlsCertificates, Value,
 };
+use tenure_rules::StoreFault;
 use tokio::time::{Instant, timeout_at};
 
-use super::fault::Fault;
+use super::fault::fault_of;
 use super::options::Settings;
 use super::scripts::{Call, Naming};
 use super::url::{Address, Topology};
@@ -22,7 +23,7 @@ use super::url::{Address, Topology};
 /// the keys on other nodes time to meet their deadline.
 const CLUSTER_NODE_TIMEOUT: Duration = Duration::from_millis(400);
 
-pub type Answer = Result<Value, Fault>;
+pub type Answer = Result<Value, StoreFault>;
 
 #[derive(Clone)]
 pub enum Connection {
@@ -57,7 +58,7 @@ impl Connection {
     pub async fn run(&self, calls: &[Call<'_>], deadline: Instant) -> Vec<Answer> {
         let mut answers = self.send(calls, Naming::Hash, deadline).await;
         let resend = |calls: Vec<_>| async move { Some(self.send(&calls, Naming::Source, deadline).await) };
-        retry(calls, &mut answers, |fault| *fault == Fault::NoScript, resend).await;
+        retry(calls, &mut answers, |fault| *fault == StoreFault::NoScript, resend).await;
         answers
     }
 
@@ -70,7 +71,10 @@ impl Connection {
                     pipeline.add_command(command);
                 }
                 match by(deadline, server.clone().req_packed_commands(&pipeline, 0, calls.len())).await {
-                    Ok(values) => values.into_iter().map(|value| Ok(value.extract_error()?)).collect(),
+                    Ok(values) => values
+                        .into_iter()
+                        .map(|value| value.extract_error().map_err(|it| fault_of(&it)))
+                        .collect(),
                     Err(fault) => vec![Err(fault); calls.len()],
                 }
             }
@@ -81,7 +85,7 @@ impl Connection {
                     let reply = async { cluster.req_packed_command(&command).await?.extract_error() };
                     by(deadline, reply).await.map_err(|fault| match fault {
                         // The redirects ran out: they lead to a node that is gone.
-                        Fault::IsCluster => Fault::Unreachable,
+                        StoreFault::IsCluster => StoreFault::Unreachable,
                         fault => fault,
                     })
                 }))
@@ -95,7 +99,7 @@ impl Connection {
 pub async fn retry<'a, F: Future<Output = Option<Vec<Answer>>>>(
     calls: &[Call<'a>],
     answers: &mut [Answer],
-    curable: fn(&Fault) -> bool,
+    curable: fn(&StoreFault) -> bool,
     again: impl FnOnce(Vec<Call<'a>>) -> F,
 ) {
     let failed: Vec<_> = (0..calls.len()).filter(|&at| answers[at].as_ref().is_err_and(curable)).collect();
@@ -109,8 +113,8 @@ pub async fn retry<'a, F: Future<Output = Option<Vec<Answer>>>>(
 }
 
 /// Waits for Redis until the deadline.
-pub async fn by<T>(deadline: Instant, reply: impl Future<Output = RedisResult<T>>) -> Result<T, Fault> {
-    Ok(timeout_at(deadline, reply).await.map_err(|_| Fault::Unreachable)??)
+pub async fn by<T>(deadline: Instant, reply: impl Future<Output = RedisResult<T>>) -> Result<T, StoreFault> {
+    timeout_at(deadline, reply).await.map_err(|_| StoreFault::Unreachable)?.map_err(|error| fault_of(&error))
 }
 
 /// Connects to one server or Sentinel. The caller sets every deadline.

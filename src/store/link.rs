@@ -8,11 +8,11 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use tenure_rules::StoreFault;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Connection, by};
-use super::fault::Fault;
 use super::options::{Options, Settings};
 use super::sentinel::Sentinels;
 use super::url::{Address, Topology};
@@ -30,7 +30,7 @@ pub struct State {
     pub attempts: u64,
     pub connection: Option<Connection>,
     /// Why the last attempt failed.
-    pub fault: Option<Fault>,
+    pub fault: Option<StoreFault>,
 }
 
 pub struct Link {
@@ -50,14 +50,14 @@ impl Link {
     }
 
     /// Complains about the state with that many `attempts`, and waits for the outcome of a later one.
-    pub async fn reconnect(&self, attempts: u64) -> Result<Connection, Fault> {
+    pub async fn reconnect(&self, attempts: u64) -> Result<Connection, StoreFault> {
         self.wanted.send_modify(|wanted| *wanted = (attempts + 1).max(*wanted));
         let mut keeper = self.keeper().clone();
         let state =
-            keeper.wait_for(|state| state.attempts > attempts).await.map_err(|_| Fault::Unreachable)?;
+            keeper.wait_for(|state| state.attempts > attempts).await.map_err(|_| StoreFault::Unreachable)?;
         match &state.fault {
             Some(fault) => Err(fault.clone()),
-            None => state.connection.clone().ok_or(Fault::Unreachable),
+            None => state.connection.clone().ok_or(StoreFault::Unreachable),
         }
     }
 
@@ -128,8 +128,8 @@ impl Keeper {
         self.state.send_replace(state);
     }
 
-    async fn locate(&mut self) -> Result<Target, Fault> {
-        let settings = self.options.read().map_err(|error| Fault::Options(error.to_string()))?;
+    async fn locate(&mut self) -> Result<Target, StoreFault> {
+        let settings = self.options.read().map_err(|error| StoreFault::Options(error.to_string()))?;
         let addresses = match &settings.url.topology {
             Topology::Sentinel { primary } => {
                 vec![self.sentinels.find(&settings, primary, Instant::now() + CONNECT_TIMEOUT).await?]
@@ -139,7 +139,7 @@ impl Keeper {
         Ok(Target { settings, addresses })
     }
 
-    async fn connect(&mut self, target: Result<Target, Fault>) -> Result<Connection, Fault> {
+    async fn connect(&mut self, target: Result<Target, StoreFault>) -> Result<Connection, StoreFault> {
         let target = target?;
         let opening = Connection::open(&target.settings, &target.addresses);
         let connection = by(Instant::now() + CONNECT_TIMEOUT, opening).await?;

@@ -19,22 +19,20 @@ mod url;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenure_rules::{KeyReply, KeyRequest, Note, StoreFault};
 use tokio::time::{Instant, timeout_at};
 
 use self::connection::{Answer, retry};
-use self::fault::Fault;
+use self::fault::may_heal_by_reconnecting;
 use self::link::Link;
 pub use self::options::{Error, Options};
 use self::scripts::Call;
 pub use self::url::UrlError;
-use crate::election::{KeyReply, KeyRequest, Note};
 
 /// How long a call may take, with any reconnecting and resending.
 const DEADLINE: Duration = Duration::from_secs(1);
 
 /// A handle on Redis. Clones share one connection, which is made on first use and heals itself.
-///
-/// Errors are messages for users. One fault always gives the same text, which holds no secret.
 #[derive(Clone)]
 pub struct Store {
     link: Arc<Link>,
@@ -48,19 +46,19 @@ impl Store {
     }
 
     /// Runs the requests in one round trip, and answers each, in order, within about a second.
-    pub async fn run(&self, requests: &[KeyRequest]) -> Vec<Result<KeyReply, String>> {
+    pub async fn run(&self, requests: &[KeyRequest]) -> Vec<Result<KeyReply, StoreFault>> {
         let calls: Vec<_> = requests.iter().map(Call::Key).collect();
         let answers = self.call(&calls).await.into_iter();
-        answers.map(|answer| answer.and_then(scripts::key_reply).map_err(|fault| fault.to_string())).collect()
+        answers.map(|answer| answer.and_then(scripts::key_reply)).collect()
     }
 
     /// Replaces this replica's note on the board, and returns every readable note.
     ///
     /// It fails whenever Redis refuses writes, so it also serves as the health check.
-    pub async fn post(&self, board_key: &str, note: &Note) -> Result<Vec<Note>, String> {
-        let json = serde_json::to_string(note).map_err(|error| error.to_string())?;
+    pub async fn post(&self, board_key: &str, note: &Note) -> Result<Vec<Note>, StoreFault> {
+        let json = serde_json::json!(note).to_string();
         let answer = self.call(&[Call::Post { board_key, from: &note.from, json: &json }]).await.remove(0);
-        answer.and_then(scripts::notes).map_err(|fault| fault.to_string())
+        answer.and_then(scripts::notes)
     }
 
     async fn call(&self, calls: &[Call<'_>]) -> Vec<Answer> {
@@ -71,9 +69,9 @@ impl Store {
         let state = self.link.state();
         let mut answers = match &state.connection {
             Some(connection) => connection.run(calls, deadline).await,
-            None => vec![Err(state.fault.unwrap_or(Fault::Unreachable)); calls.len()],
+            None => vec![Err(state.fault.unwrap_or(StoreFault::Unreachable)); calls.len()],
         };
-        retry(calls, &mut answers, Fault::may_heal_by_reconnecting, |failed| async move {
+        retry(calls, &mut answers, may_heal_by_reconnecting, |failed| async move {
             match timeout_at(deadline, self.link.reconnect(state.attempts)).await.ok()? {
                 Ok(connection) => Some(connection.run(&failed, deadline).await),
                 Err(fault) => Some(vec![Err(fault); failed.len()]),

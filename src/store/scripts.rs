@@ -4,11 +4,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use redis::{Cmd, Script, Value};
+use tenure_rules::{KeyOperation, KeyReply, KeyRequest, Note, StoreFault};
 
-use super::fault::Fault;
 use crate::api::Token;
 use crate::api::names::value_prefix;
-use crate::election::{KeyOperation, KeyReply, KeyRequest, Note};
 
 const KEY_SOURCE: &str = include_str!("key.lua");
 const POST_SOURCE: &str = include_str!("post.lua");
@@ -68,7 +67,7 @@ impl Call<'_> {
 }
 
 /// Reads the reply of `key.lua`: a word, or the `PTTL` of a key that it left alone, after any token in it.
-pub fn key_reply(value: Value) -> Result<KeyReply, Fault> {
+pub fn key_reply(value: Value) -> Result<KeyReply, StoreFault> {
     match value {
         Value::SimpleString(word) if word == "kept" => Ok(KeyReply::Kept),
         Value::SimpleString(word) if word == "taken" => Ok(KeyReply::Taken),
@@ -78,18 +77,18 @@ pub fn key_reply(value: Value) -> Result<KeyReply, Fault> {
         Value::Int(millis @ 0..) => Ok(KeyReply::Foreign(Duration::from_millis(millis.unsigned_abs()))),
         Value::Array(_) => {
             let (token, millis): (String, i64) =
-                redis::from_redis_value(value).map_err(|_| Fault::NotRedis)?;
+                redis::from_redis_value(value).map_err(|_| StoreFault::NotRedis)?;
             Ok(match (token.parse(), key_reply(Value::Int(millis))?) {
                 (Ok(token), KeyReply::Foreign(expiry)) => KeyReply::OtherTerm(Token(token), expiry),
                 (_, foreign) => foreign,
             })
         }
-        _ => Err(Fault::NotRedis),
+        _ => Err(StoreFault::NotRedis),
     }
 }
 
 /// Reads the reply of `post.lua`, and skips what is not a note.
-pub fn notes(value: Value) -> Result<Vec<Note>, Fault> {
-    let notes: Vec<Vec<u8>> = redis::from_redis_value(value).map_err(|_| Fault::NotRedis)?;
+pub fn notes(value: Value) -> Result<Vec<Note>, StoreFault> {
+    let notes: Vec<Vec<u8>> = redis::from_redis_value(value).map_err(|_| StoreFault::NotRedis)?;
     Ok(notes.iter().filter_map(|json| serde_json::from_slice(json).ok()).collect())
 }

@@ -10,10 +10,10 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use redis::RedisResult;
 use redis::aio::MultiplexedConnection;
+use tenure_rules::StoreFault;
 use tokio::time::{Instant, timeout_at};
 
 use super::connection::{login, open_server};
-use super::fault::Fault;
 use super::options::Settings;
 use super::url::Address;
 
@@ -33,7 +33,7 @@ impl Sentinels {
         settings: &Settings,
         name: &str,
         mut deadline: Instant,
-    ) -> Result<Address, Fault> {
+    ) -> Result<Address, StoreFault> {
         let mut known = std::mem::take(&mut self.0);
         let mut replies = FuturesUnordered::new();
         for sentinel in &settings.url.addresses {
@@ -41,16 +41,16 @@ impl Sentinels {
             replies.push(async move { (sentinel, ask(settings, sentinel, connection, name).await) });
         }
         let mut newest = None;
-        let mut fault = Fault::SentinelsUnreachable;
+        let mut fault = StoreFault::SentinelsUnreachable;
         while let Ok(Some((sentinel, reply))) = timeout_at(deadline, replies.next()).await {
-            match reply.map_err(Fault::from) {
+            match reply.map_err(|error| super::fault::fault_of(&error)) {
                 Ok((connection, opinion)) => {
                     self.0.insert(sentinel.clone(), connection);
                     newest = newest.max(Some(opinion));
                     deadline = deadline.min(Instant::now() + STRAGGLERS);
                 }
-                Err(Fault::Unreachable) => {}
-                Err(Fault::Credentials | Fault::Denied) => fault = Fault::SentinelCredentials,
+                Err(StoreFault::Unreachable) => {}
+                Err(StoreFault::Credentials | StoreFault::Denied) => fault = StoreFault::SentinelCredentials,
                 Err(other) => fault = other,
             }
         }

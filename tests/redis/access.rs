@@ -5,9 +5,9 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use tenure::election::KeyOperation::Release;
 use tenure::store::{Options, Store};
 use tenure_lab::{Redis, eventually, scratch_dir, throughout};
+use tenure_rules::KeyOperation::Release;
 
 use crate::deployment::{Deployment, PASSWORD, REDIS, REDIS_TLS, command, documented_acl, issue_certificate};
 use crate::requests::{BOARD, CLAIM, RENEW, ask, at, connected, fails_with, healthy, note};
@@ -69,7 +69,9 @@ async fn a_wrong_or_missing_password_names_the_cure_and_not_the_password() -> Re
 
     command::<()>(&redis, "CONFIG SET requirepass right").await?;
     for store in [with_password, Store::new(at(&redis.url()))?] {
-        assert!(!fails_with(&store, "check the user and the password").await?.contains("hunter2"));
+        assert!(
+            !fails_with(&store, "check the user and the password").await?.to_string().contains("hunter2")
+        );
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! Each fault of one server has one message, and heals without a restart.
 
 use anyhow::Result;
-use tenure::election::KeyOperation::Release;
-use tenure::election::KeyReply::{Kept, Taken};
 use tenure::store::Store;
 use tenure_lab::{Proxy, Redis, eventually};
+use tenure_rules::KeyOperation::Release;
+use tenure_rules::KeyReply::{Kept, Taken};
 
 use crate::deployment::{Deployment, REDIS, VALKEY_TLS, command, shows, statistic};
 use crate::requests::{BOARD, CLAIM, RENEW, ask, at, batch, connected, fails_with, healthy, note};
@@ -139,7 +139,12 @@ async fn other_refusals_name_their_cure_and_heal() -> Result<()> {
             healthy(&store).await?;
         }
         redis.query::<()>(&["SET", BOARD, "text"]).await?;
-        assert!(store.post(BOARD, &note("a")).await.is_err_and(|message| message.contains("not a hash")));
+        assert!(
+            store
+                .post(BOARD, &note("a"))
+                .await
+                .is_err_and(|message| message.to_string().contains("not a hash"))
+        );
     }
     Ok(())
 }

@@ -6,10 +6,10 @@ use anyhow::{Result, anyhow};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tenure::api::Token;
-use tenure::election::KeyOperation::{self, Release};
-use tenure::election::KeyReply::{Foreign, ForeignForever, Kept, Missing, OtherTerm, Taken, WrongType};
 use tenure::store::Store;
 use tenure_lab::Redis;
+use tenure_rules::KeyOperation::{self, Release};
+use tenure_rules::KeyReply::{Foreign, ForeignForever, Kept, Missing, OtherTerm, Taken, WrongType};
 
 use crate::deployment::{Deployment, REDIS, command};
 use crate::requests::{BOARD, CLAIM, EXTEND, LEASE, RENEW, ask, at, batch, connected, note, request};
@@ -133,7 +133,7 @@ async fn a_bad_key_fails_alone_and_answers_keep_their_order() -> Result<()> {
     requests[5] = request("outside-the-acl", 1, CLAIM);
 
     let mut answers = store.run(&requests).await;
-    assert!(answers.remove(5).is_err_and(|message| message.contains("ACL")));
+    assert!(answers.remove(5).is_err_and(|message| message.to_string().contains("ACL")));
     assert_eq!(answers.remove(3), Ok(WrongType));
     assert_eq!(answers, vec![Ok(Taken); 998]);
     assert_eq!(store.run(&[]).await, []);

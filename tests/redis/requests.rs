@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use tenure::api::{LockKey, Token};
-use tenure::election::{KeyOperation, KeyReply, KeyRequest, Note};
+use anyhow::{Result, ensure};
+use tenure::api::{LockId, Token};
 use tenure::store::{Options, Store};
 use tenure_lab::eventually;
+use tenure_rules::{KeyOperation, KeyReply, KeyRequest, Note, StoreFault};
 
 /// Long enough that no key expires during a test.
 pub const LEASE: Duration = Duration::from_mins(10);
@@ -21,7 +21,7 @@ pub fn at(url: &str) -> Options {
 
 /// A request whose value is `tenure:uid:<token>`.
 pub fn request(key: &str, token: i64, operation: KeyOperation) -> KeyRequest {
-    let lock = LockKey { namespace: "namespace".into(), name: "name".into() };
+    let lock = LockId { namespace: "namespace".into(), name: "name".into() };
     KeyRequest { lock, key: key.to_owned(), uid: "uid".into(), token: Token(token), operation }
 }
 
@@ -35,20 +35,20 @@ pub fn note(from: &str) -> Note {
 }
 
 pub async fn ask(store: &Store, key: &str, token: i64, operation: KeyOperation) -> Result<KeyReply> {
-    store.run(&[request(key, token, operation)]).await.remove(0).map_err(|message| anyhow!(message))
+    store.run(&[request(key, token, operation)]).await.remove(0).map_err(anyhow::Error::from)
 }
 
 /// Waits until every request is answered in one call.
 pub async fn served(store: &Store, requests: &[KeyRequest]) -> Result<Vec<KeyReply>> {
     eventually("Redis to serve every key", async || {
-        store.run(requests).await.into_iter().collect::<Result<_, _>>().map_err(|message| anyhow!(message))
+        store.run(requests).await.into_iter().collect::<Result<_, _>>().map_err(anyhow::Error::from)
     })
     .await
 }
 
 /// Waits until the health check passes.
 pub async fn healthy(store: &Store) -> Result<()> {
-    let post = async || store.post(BOARD, &note("a")).await.map(drop).map_err(|message| anyhow!(message));
+    let post = async || store.post(BOARD, &note("a")).await.map(drop).map_err(anyhow::Error::from);
     eventually("a healthy store", post).await
 }
 
@@ -60,13 +60,13 @@ pub async fn connected(options: Options) -> Result<Store> {
 }
 
 /// Waits until the health check and a claim fail with one and the same message, which contains `phrase`.
-pub async fn fails_with(store: &Store, phrase: &str) -> Result<String> {
+pub async fn fails_with(store: &Store, phrase: &str) -> Result<StoreFault> {
     eventually(&format!("the fault {phrase:?}"), async || {
         let post = store.post(BOARD, &note("a")).await;
         let claim =
             store.run(&[request(&format!("lock:{}", rand::random::<u64>()), 1, CLAIM)]).await.remove(0);
         let (Err(post), Err(claim)) = (&post, &claim) else { anyhow::bail!("got {post:?} and {claim:?}") };
-        ensure!(post == claim && post.contains(phrase), "got {post:?} and {claim:?}");
+        ensure!(post == claim && post.to_string().contains(phrase), "got {post:?} and {claim:?}");
         Ok(post.clone())
     })
     .await

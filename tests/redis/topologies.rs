@@ -1,10 +1,10 @@
 //! Standalone, Sentinel and Cluster, with Redis and Valkey, under the documented ACL.
 
 use anyhow::{Result, ensure};
-use tenure::election::KeyOperation::Release;
-use tenure::election::KeyReply::{Kept, Missing, Taken};
 use tenure::store::{Options, Store};
 use tenure_lab::{Redis, eventually};
+use tenure_rules::KeyOperation::Release;
+use tenure_rules::KeyReply::{Kept, Missing, Taken};
 
 use crate::deployment::{Deployment, PASSWORD, REDIS, REDIS_TLS, VALKEY_TLS, command, shows};
 use crate::requests::{CLAIM, EXTEND, RENEW, ask, batch, connected, fails_with, healthy, request, served};
@@ -138,7 +138,10 @@ async fn a_silent_cluster_node_fails_only_its_own_keys_until_its_replica_takes_o
             let answers = store.run(&batch(KEYS, RENEW)).await;
             let failures: Vec<_> = answers.iter().filter_map(|answer| answer.as_ref().err()).collect();
             ensure!(failures.len() == stranded, "{answers:?}");
-            assert!(failures.iter().all(|message| message.contains("does not answer")), "{failures:?}");
+            assert!(
+                failures.iter().all(|message| message.to_string().contains("does not answer")),
+                "{failures:?}"
+            );
             Ok(())
         })
         .await?;

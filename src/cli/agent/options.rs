@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use tenure_client::{Client, Config, DEFAULT_CA_FILE, DEFAULT_CONTROLLER, DEFAULT_TOKEN_FILE};
 use tokio::net::TcpListener;
-
-use crate::agent::{Client, Config, DEFAULT_CA_FILE, DEFAULT_CONTROLLER, DEFAULT_TOKEN_FILE};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]

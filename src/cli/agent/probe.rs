@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, ensure};
 
 use super::options;
-use crate::agent::probe;
+use crate::supervisor::probe;
 
 #[derive(clap::Args)]
 pub struct Args {

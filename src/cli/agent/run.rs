@@ -11,15 +11,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use nix::unistd::{AccessFlags, access};
+use tenure_client::Error;
 
 use super::options::{self, Connection};
 use super::{block_on, say, waiting};
-use crate::agent::Error;
-use crate::agent::endpoints::Endpoints;
-use crate::agent::probe::Beacon;
-use crate::agent::supervisor::{self, Forked, Outcome, Supervisor, exit_code, parse_signal};
 use crate::api::AgentId;
 use crate::api::names::termination_line;
+use crate::sidecar::Endpoints;
+use crate::supervisor::probe::Beacon;
+use crate::supervisor::{self, Forked, Outcome, Supervisor, exit_code, parse_signal};
 
 const UNAVAILABLE: u8 = 69;
 const BUSY: u8 = 75;
@@ -104,8 +104,8 @@ async fn contend(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8>
         let term = match won {
             Ok(Ok(term)) => term,
             Ok(Err(Error::Busy(_))) => return Ok(args.busy_exit_code),
-            Ok(Err(Error::Unavailable(_))) => return Ok(UNAVAILABLE),
             Ok(Err(Error::Refused(_) | Error::Misconfigured(_))) => return Ok(REFUSED),
+            Ok(Err(_)) => return Ok(UNAVAILABLE),
             Err(signal) => {
                 observer.closed().await;
                 return Ok(exit_code(signal?));

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use super::options::{self, Connection};
 use super::run::REFUSED;
 use super::{block_on, say, waiting};
-use crate::agent::endpoints::Endpoints;
-use crate::agent::supervisor::{Blocked, Signals};
+use crate::sidecar::Endpoints;
+use crate::supervisor::{Blocked, Signals};
 
 #[derive(clap::Args)]
 pub struct Args {

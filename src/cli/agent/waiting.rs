@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::future::pending;
 use std::time::Duration;
 
+use tenure_client::{Bid, Error, Observer, Term};
+
 use super::say;
-use crate::agent::{Bid, Error, Observer, Term};
 
 /// Enough that a few failures that take turns are each told once.
 const REMEMBERED: usize = 8;

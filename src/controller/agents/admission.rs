@@ -7,13 +7,13 @@ use governor::{DefaultDirectRateLimiter, RateLimiter};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
 use kube::api::{Api, PostParams};
 use ring::hmac;
+use tenure_protocol::frames::{AUDIENCE, Ground, Hello, Refusal};
+use tenure_rules::Identity;
 use tokio::sync::Semaphore;
 
 use super::in_time;
 use super::limits::{CONNECTIONS_PER_POD, Full, Limits, Place, Places, REPORTS_PER_POD};
-use crate::agent::wire::{AUDIENCE, Ground, Hello, Refusal};
-use crate::api::{LockKey, Namespace, PodName, PodUid};
-use crate::election::Identity;
+use crate::api::{LockId, Namespace, PodName, PodUid};
 
 const MAX_NAME: usize = 63;
 const CONCURRENT_REVIEWS: usize = 16;
@@ -75,7 +75,7 @@ impl Admission {
             )
         })?;
         let ticket = pod.ticket(key);
-        let lock = LockKey { namespace: pod.namespace, name: hello.lock };
+        let lock = LockId { namespace: pod.namespace, name: hello.lock };
         let identity =
             Identity { lock, pod: pod.name, pod_uid: pod.uid, agent: hello.agent, observe: hello.observe };
         Ok(Admitted { identity, ticket, place, namespace_place })

@@ -12,6 +12,8 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use ring::hmac;
+use tenure_io::wire::{self};
+use tenure_protocol::frames::{ALPN, SERVER_NAME};
 use time::OffsetDateTime;
 use tokio::sync::watch;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
@@ -20,7 +22,6 @@ use tokio_rustls::{TlsAcceptor, rustls};
 use tracing::warn;
 
 use super::in_time;
-use crate::agent::wire::{self, ALPN, SERVER_NAME};
 use crate::api::Namespace;
 use crate::api::names::CA_NAME;
 

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use tenure_io::wire::{self, Wire};
+use tenure_protocol::frames::{ALPN, Hello, Message};
+use tenure_rules::SessionId;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::{self, Handle};
 use tokio::sync::{oneshot, watch};
@@ -17,8 +20,6 @@ use super::admission::Admission;
 use super::ca::Keys;
 use super::lobby::{Lobby, Seat};
 use super::session::{Connection, Sessions};
-use crate::agent::wire::{self, ALPN, Hello, Message, Wire};
-use crate::election::SessionId;
 
 const BACKLOG: u32 = 4096;
 const HELLO_DEADLINE: Duration = Duration::from_secs(10);

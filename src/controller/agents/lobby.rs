@@ -10,11 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tenure_rules::SessionId;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until};
-
-use crate::election::SessionId;
 
 /// Without it, in a storm of honest agents each would be turned out before its handshake is done.
 const GRACE: Duration = Duration::from_millis(500);

@@ -17,6 +17,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenure_protocol::Notice;
+use tenure_rules::{Input, SessionId};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -26,7 +28,6 @@ use self::listener::Listener;
 use self::publisher::Publisher;
 use self::session::Sessions;
 use crate::api::Namespace;
-use crate::election::{Input, Notice, SessionId};
 
 const API_DEADLINE: Duration = Duration::from_secs(5);
 

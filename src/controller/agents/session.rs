@@ -7,6 +7,10 @@ use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, RateLimiter};
 use parking_lot::Mutex;
+use tenure_io::wire::Wire;
+use tenure_protocol::frames::{Message, Welcome};
+use tenure_protocol::{Notice, Report};
+use tenure_rules::{Input, SessionId};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -15,8 +19,6 @@ use tracing::{debug, warn};
 
 use super::admission::Admitted;
 use super::limits::REPORTS_PER_CONNECTION;
-use crate::agent::wire::{Message, Welcome, Wire};
-use crate::election::{Input, Notice, Report, SessionId};
 
 const QUEUE: usize = 256;
 const FIRST_REPORT_DEADLINE: Duration = Duration::from_secs(10);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
 use tenure::api::names::{AUTHORITY_ANNOTATION, CONTROLLER_LEASE};
-use tenure::election::LeaseRecord;
+use tenure_rules::LeaseRecord;
 
 use crate::{ApiFilter, Fault, Lab, Process, Proxy, eventually, free_address, http_get};
 

@@ -8,7 +8,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tenure::api::{
-    Condition, ConditionType, DistributedLock, LockKey, LockStatus, Reason, TermState, TermStatus, names,
+    Condition, ConditionType, DistributedLock, LockId, LockStatus, Reason, TermState, TermStatus, names,
 };
 
 use crate::Lab;
@@ -131,7 +131,7 @@ impl Lab {
     pub fn key(&self, lock: &str, slot: u8) -> String {
         names::slot_key(
             &self.installation,
-            &LockKey { namespace: (&self.namespace).into(), name: lock.into() },
+            &LockId { namespace: (&self.namespace).into(), name: lock.into() },
             slot,
         )
     }

@@ -5,13 +5,6 @@
 //! models      everything around the rules: API server, watches, Redis, kubelets, network, work
 //! checks      what must hold, judged from the models alone
 //! ```
-//!
-//! The rules are included by path, so that they are optimized with this crate and a mutant builds quickly.
-
-#[path = "../../../src/api/mod.rs"]
-pub mod api;
-#[path = "../../../src/election/mod.rs"]
-pub mod election;
 
 /// Adds a line to the trace, if one is kept.
 macro_rules! note {

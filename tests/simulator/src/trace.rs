@@ -2,8 +2,10 @@
 
 use std::fmt::Write;
 
-use crate::api::{ConditionType, LockStatus};
-use crate::election::{Action, Input, KeyOperation, LeaseRecord, Mark, Notice, Outcome, Pod, Stance};
+use tenure_protocol::{Notice, Stance};
+use tenure_rules::api::{ConditionType, LockStatus};
+use tenure_rules::{Action, Input, KeyOperation, LeaseRecord, Mark, Outcome, Pod};
+
 use crate::world::{SECOND, World};
 
 impl World {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use kube::api::ListParams;
+use tenure_rules::{LeaseRecord, Peer};
 use tokio::time::{Instant, sleep};
 
 use super::finding::{Check, Finding, Level};
@@ -14,7 +15,6 @@ use crate::api::names::{AUTHORITY_ANNOTATION, CONTROLLER_LEASE};
 use crate::cli::operator::cluster::{Cluster, Failure};
 use crate::cli::operator::output;
 use crate::cluster::lease_view;
-use crate::election::{LeaseRecord, Member};
 
 /// Long enough for a standby to take over, if the active has just gone.
 const PATIENCE: Duration = Duration::from_secs(6);
@@ -80,7 +80,7 @@ async fn find_elsewhere(cluster: &Cluster) -> Option<String> {
 }
 
 fn judge(record: &LeaseRecord, setup: &Setup, locks: &[DistributedLock]) -> Vec<Finding> {
-    let name = |Member { id, address }: &Member| address.as_ref().unwrap_or(id).clone();
+    let name = |Peer { id, address }: &Peer| address.as_ref().unwrap_or(id).clone();
     let active = record.active.as_ref().map(name).unwrap_or_default();
     let standbys: Vec<_> = record.standbys.iter().map(name).collect();
     let replicas = if standbys.is_empty() {

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use serde::Serialize;
+use tenure_rules::{Life, Pod, is_candidate, is_eligible, priority};
 
 use crate::api::{
     ConditionStatus, ConditionType, LockSpec, LockStatus, Mode, NodeName, PodName, Reason, TermState, names,
 };
-use crate::election::{Life, Pod, is_candidate, is_eligible, priority};
 
 #[derive(Serialize)]
 pub struct Candidate {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use serde::Serialize;
+use tenure_rules::Pod;
 
 use super::candidates::{self, Candidate};
 use crate::api::{DistributedLock, LockStatus, Selector};
@@ -13,7 +14,6 @@ use crate::cli::operator::cluster::{Cluster, Failure};
 use crate::cli::operator::mirror::{self, Mirror};
 use crate::cli::operator::output::{self, Columns, Format, NONE};
 use crate::cluster::PodObject;
-use crate::election::Pod;
 
 #[derive(Serialize)]
 struct Report {

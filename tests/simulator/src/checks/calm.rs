@@ -1,8 +1,9 @@
 //! What a cluster at rest looks like.
 
+use tenure_rules::Label;
+use tenure_rules::api::{ConditionStatus, Mode, Reason, TermState, TermStatus};
+
 use super::Check;
-use crate::api::{ConditionStatus, Mode, Reason, TermState, TermStatus};
-use crate::election::Label;
 use crate::world::{MS, Time, World};
 
 const LOOK_INTERVAL: Time = 500 * MS;

@@ -1,10 +1,11 @@
 //! What is not promised. Each excuse is one row of that table in docs/guarantees.md, and a run counts each use.
 
 use strum::VariantArray;
+use tenure_protocol::Epoch;
+use tenure_rules::api::{LockUid, Token};
+use tenure_rules::{KeyOperation, KeyReply, KeyRequest, Mark, Pod};
 
 use super::{Actor, Grant, Work};
-use crate::api::{LockUid, Token};
-use crate::election::{Epoch, KeyOperation, KeyReply, KeyRequest, Mark, Pod};
 use crate::models::{Host, Value, lock_index};
 use crate::world::{MS, SECOND, Time, World};
 

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 pub use excuses::excuse_names;
 use excuses::{Excuse, Traces};
+use tenure_protocol::Epoch;
+use tenure_rules::api::{LockUid, Mode, PodUid, Token};
 
-use crate::api::{LockUid, Mode, PodUid, Token};
-use crate::election::Epoch;
 use crate::world::Time;
 
 /// The kinds of thing that can go wrong.

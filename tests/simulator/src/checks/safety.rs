@@ -1,9 +1,11 @@
 //! The checks made at every step.
 
+use tenure_protocol::Notice;
+use tenure_rules::api::{LockStatus, Mode};
+use tenure_rules::{Action, Input, KeyOperation, Label, Lock, Mark, Outcome};
+
 use super::excuses::{Excuse, Traces};
 use super::{Actor, Check, Grant, Work};
-use crate::api::{LockStatus, Mode};
-use crate::election::{Action, Input, KeyOperation, Label, Lock, Mark, Notice, Outcome};
 use crate::models::lock_index;
 use crate::world::{SECOND, World};
 

@@ -1,11 +1,13 @@
 //! Agent processes: a production [`Contender`], and its connections to the replicas.
 
+use tenure_protocol::contender::{Contender, Effect, Held};
+use tenure_protocol::{Moment, Notice, ObstacleKind, Report};
+use tenure_rules::api::{AgentId, Mode, Token};
+use tenure_rules::{Identity, Input, SessionId};
+
 use super::Host;
 use super::clock::{Alarm, Clock};
-use crate::api::{AgentId, Mode, Token};
 use crate::checks::Check;
-use crate::election::agent::{Contender, Effect};
-use crate::election::{Identity, Input, Moment, Notice, Obstacle, Report, SessionId};
 use crate::world::{MS, SECOND, Time, World};
 
 pub struct Agent {
@@ -15,6 +17,8 @@ pub struct Agent {
     /// `None` once the process has ended.
     pub rules: Option<Contender>,
     pub clock: Clock,
+    /// The term, as the contender last gave it.
+    pub term: Option<Held>,
     /// The token of the work that runs.
     pub job: Option<Token>,
     /// The end of the last validity that the work was given.
@@ -39,6 +43,7 @@ impl World {
             lock,
             rules: Some(Contender::default()),
             clock: Clock::new(&mut self.dice),
+            term: None,
             job: None,
             valid_until: 0,
             leaving: false,
@@ -73,7 +78,7 @@ impl World {
         while let Some(effect) = self.agents[index].rules.as_mut().and_then(Contender::poll) {
             match effect {
                 Effect::Send(report) => self.send_report(index, report),
-                other => self.supervise(index, other),
+                Effect::Hold(term) => self.supervise(index, term),
             }
         }
         let Some(at) = deadline.map(|deadline| clock.when(deadline).max(self.now)) else { return };
@@ -184,7 +189,7 @@ impl World {
     pub fn tell_agent(&mut self, index: usize, notice: Notice) {
         let agent = &mut self.agents[index];
         let is_wanted = self.api.locks[agent.lock].as_ref().is_some_and(|lock| lock.spec.mode == Mode::Agent);
-        let refused = matches!(notice, Notice::Blocked { obstacle: Obstacle::Refused, .. });
+        let refused = matches!(notice, Notice::Blocked { obstacle: ObstacleKind::Refused, .. });
         match &mut agent.backlog {
             Some(backlog) => backlog.push(notice),
             // It exits, and is started again.

@@ -1,11 +1,12 @@
 //! The API server: one rising version, preconditions, and a log of changes for watches.
 
-use super::lock_index;
-use crate::api::LockName;
-use crate::election::{
+use tenure_rules::api::LockName;
+use tenure_rules::{
     Input, Label, LeaseAnswer, LeaseRecord, LeaseView, Lock, Mark, MarkWrite, Outcome, Pod, StatusWrite,
     Version,
 };
+
+use super::lock_index;
 use crate::trace;
 use crate::world::{Time, World};
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use tenure_protocol::Moment;
+
 use crate::Dice;
-use crate::election::Moment;
 use crate::world::{SECOND, Time, micros};
 
 const SLOWEST_RATE: u64 = 10_000;

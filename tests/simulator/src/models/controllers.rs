@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use tenure_protocol::Epoch;
+use tenure_rules::api::LockId;
+use tenure_rules::{
+    Action, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, NodeSign, Now, Outcome, Peer, Replica,
+    SessionId, Settings, SharedKeyRule, Version, WaitId,
+};
 
 use super::clock::{Alarm, Clock};
 use super::watches::Watch;
 use super::{Host, Kind, NAMESPACE};
-use crate::api::LockKey;
 use crate::checks::Check;
-use crate::election::{
-    Action, Epoch, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, Member, NodeSign, Now, Outcome,
-    Replica, SessionId, Settings, SharedKeyRule, Version, WaitId,
-};
 use crate::trace;
 use crate::world::{MS, SECOND, Time, World};
 
@@ -78,7 +79,7 @@ impl World {
         let index = self.controllers.len();
         let id = format!("c{index}");
         let rules = Replica::new(Settings {
-            me: Member { id: id.clone(), address: None },
+            me: Peer { id: id.clone(), address: None },
             installation: "sim".into(),
             extension_limit: self.climate.extension_limit,
             shared_keys: vec![SharedKeyRule { namespace: NAMESPACE.into(), prefix: "shared:".to_owned() }],
@@ -276,7 +277,7 @@ impl World {
         let host = self.controllers[index].host();
         let answered = matches!(request.operation, KeyOperation::Claim(..) | KeyOperation::Extend(_));
         let failed =
-            answered.then(|| Input::KeyDone(request.clone(), Err("Redis is unavailable".to_owned())));
+            answered.then(|| Input::KeyDone(request.clone(), Err(tenure_rules::StoreFault::Unreachable)));
         let run = move |request: KeyRequest| {
             move |world: &mut Self| {
                 let store = world.redis.store_of(host);
@@ -331,7 +332,7 @@ impl World {
     fn await_node(
         &mut self,
         index: usize,
-        lock: LockKey,
+        lock: LockId,
         wait: WaitId,
         wanted: (usize, NodeSign),
         read: Option<u64>,

@@ -1,9 +1,10 @@
 //! Nodes and their kubelets: what really runs, what it has been told, and what is reported of it.
 
+use tenure_rules::api::{AgentId, Mode, NodeName, PodUid, Token};
+use tenure_rules::{Input, Label, Life, Pod};
+
 use super::{Host, Kind};
-use crate::api::{AgentId, Mode, NodeName, PodUid, Token};
 use crate::checks::{Actor, Work};
-use crate::election::{Input, Label, Life, Pod};
 use crate::world::{MS, SECOND, Time, World};
 
 /// Shorter than a real kubelet's, to keep runs short.

@@ -1,6 +1,8 @@
 //! Links that delay and lose messages, each direction on its own.
 
-use crate::election::{Action, Label, Notice};
+use tenure_protocol::Notice;
+use tenure_rules::{Action, Label};
+
 use crate::world::{MS, SECOND, Time, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tenure_rules::api::{LockUid, Token};
+use tenure_rules::{KeyOperation, KeyReply, KeyRequest, Note};
+
 use super::Host;
-use crate::api::{LockUid, Token};
 use crate::checks::{Actor, Work};
-use crate::election::{KeyOperation, KeyReply, KeyRequest, Note};
 use crate::world::{MS, SECOND, Time, World, micros};
 
 #[derive(Default)]

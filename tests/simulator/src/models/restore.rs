@@ -1,8 +1,9 @@
 //! Restoring etcd from a snapshot: objects and their versions go back, while everything that runs goes on.
 
+use tenure_rules::{LeaseView, Lock, Pod, Version};
+
 use super::kubelets::Container;
 use super::{Host, Kind};
-use crate::election::{LeaseView, Lock, Pod, Version};
 use crate::world::{MS, SECOND, Time, World};
 
 /// Stopping the API server, restoring etcd and starting both again takes at least this long.

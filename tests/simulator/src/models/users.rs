@@ -1,9 +1,10 @@
 //! What users and their tools do to locks and pods.
 
+use tenure_rules::api::{LockId, LockName, LockSpec, LockStatus, Mode, PodMode, Selector, Takeover};
+use tenure_rules::{Files, Input, Label, Lock, Mark, Pod, Priority};
+
 use super::api_server::set_mark;
 use super::{Kind, Sandbox};
-use crate::api::{LockKey, LockName, LockSpec, LockStatus, Mode, PodMode, Selector, Takeover};
-use crate::election::{Files, Input, Label, Lock, Mark, Pod, Priority};
 use crate::world::{SECOND, World};
 
 pub const NAMESPACE: &str = "ns";
@@ -11,7 +12,7 @@ pub const POD_NAMES: [&str; 4] = ["p0", "p1", "p2", "p3"];
 
 /// What every lock of one name has in common.
 pub struct Plan {
-    pub key: LockKey,
+    pub key: LockId,
     /// Each new lock of this name takes one of these.
     pub modes: &'static [Mode],
     pub leases: &'static [u32],

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use tenure_rules::{Input, ListId};
+
 use super::{Host, Kind};
-use crate::election::{Input, ListId};
 use crate::world::{MS, Time, World};
 
 const RETRY: Time = 400 * MS;

@@ -1,44 +1,46 @@
 //! The work that an agent supervises. It is as slow to stop as it is allowed to be.
 
-use crate::api::AgentId;
+use tenure_protocol::contender::{Contender, Held, Validity};
+use tenure_rules::api::AgentId;
+
 use crate::checks::{Actor, Check, Work};
-use crate::election::agent::{Contender, Effect};
 use crate::world::{MS, SECOND, Time, World};
 
 /// Killed work is gone within this time.
 const TIME_TO_DIE: Time = 95 * MS;
 
 impl World {
-    pub fn supervise(&mut self, index: usize, effect: Effect) {
-        if !matches!(effect, Effect::Extend(_)) {
-            note!(self, "a{index}: {effect:?}");
+    /// Acts on a change of the agent's term.
+    pub fn supervise(&mut self, index: usize, term: Held) {
+        let before = self.agents[index].term.replace(term);
+        if before.is_none_or(|before| before.until == term.until) {
+            note!(self, "a{index}: {term:?}");
         }
         let agent = &mut self.agents[index];
-        match effect {
-            Effect::Start { token, slot, until } => {
-                (agent.job, agent.valid_until) = (Some(token), agent.clock.when(until));
+        match before {
+            None => {
+                (agent.job, agent.valid_until) = (Some(term.token), agent.clock.when(term.until));
                 let lock = agent.lock;
-                self.begin_work(Work::new(Actor::Agent(index), lock, slot, token));
+                self.begin_work(Work::new(Actor::Agent(index), lock, term.slot, term.token));
                 if self.climate.stormy && self.dice.percent(self.climate.short_jobs) {
                     let span = self.dice.within(50 * MS..4 * SECOND);
                     self.stop_job_after(index, span);
                 }
             }
-            Effect::Extend(_) if agent.valid_until < self.now => {
+            Some(before) if before.until != term.until && agent.valid_until < self.now => {
                 self.fail(Check::Resumed, format!("a{index} extends a term that has lapsed"));
             }
-            Effect::Extend(until) => agent.valid_until = agent.clock.when(until),
-            Effect::Drain { .. } => self.drain(index),
-            Effect::Expiring => {
+            Some(before) if before.until != term.until => agent.valid_until = agent.clock.when(term.until),
+            Some(before) if before.drain != term.drain => self.drain(index),
+            Some(_) if term.validity == Validity::Expiring => {
                 self.ledger.interruptions += 1;
                 self.count("seen: work told that its lease is running out");
                 self.drain(index);
             }
-            Effect::Lapsed => {
+            Some(_) => {
                 self.count("seen: work killed at the end of its lease");
                 self.stop_job_after(index, TIME_TO_DIE);
             }
-            Effect::Send(_) => {}
         }
     }
 
@@ -64,8 +66,10 @@ impl World {
             return;
         }
         if agent.backlog.is_some() {
-            self.after(200 * MS, move |world| world.move_on(index));
-        } else if agent.leaving {
+            return self.after(200 * MS, move |world| world.move_on(index));
+        }
+        self.agents[index].term = None;
+        if self.agents[index].leaving {
             self.step_agent(index, Contender::release);
             self.end_agent(index);
         } else {
@@ -76,6 +80,7 @@ impl World {
     /// Stops waiting, as `--wait` does, and asks again later.
     pub fn give_up_waiting(&mut self, index: usize, span: Time) {
         if self.agents[index].job.is_none() {
+            self.agents[index].term = None;
             self.step_agent(index, Contender::release);
             self.after(span, move |world| world.move_on(index));
         }

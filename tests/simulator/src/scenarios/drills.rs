@@ -3,6 +3,9 @@
 
 use std::time::Duration;
 
+use Step::{Do, Hit, HitStandby, Wait};
+use tenure_rules::api::{Mode, PodMode};
+
 use super::faults::Fault::{
     self, AgentFrozen, ControllerCutFromApi, ControllerCutFromRedis, ControllerKilled, ControllerShutDown,
     GrantHeld, KubeletSluggish, KubeletStalled, LabelWriteHeld, LeaseDeleted, LockSuspended, NodeCutOff,
@@ -10,10 +13,8 @@ use super::faults::Fault::{
     StatusWriteHeld, TakeoverHeld, WorkExited,
 };
 use super::{CALM_BOUND, Climate, QUIET};
-use crate::api::{Mode, PodMode};
 use crate::models::{Host, Kind};
 use crate::world::{MS, SECOND, Time, World};
-use Step::{Do, Hit, HitStandby, Wait};
 
 const LONG: Time = 20 * SECOND;
 const NODES: [Host; 3] = [Host::Node(0), Host::Node(1), Host::Node(2)];

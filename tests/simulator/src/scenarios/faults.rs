@@ -1,7 +1,8 @@
 //! The faults of a storm. Each prefers the active and the holders, where it matters most.
 
+use tenure_rules::{Input, Life, Priority};
+
 use crate::checks::Actor;
-use crate::election::{Input, Life, Priority};
 use crate::models::{Host, Kind, POD_NAMES, Trap};
 use crate::world::{MS, SECOND, Time, World};
 

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use faults::Fault;
 use strum::VariantArray;
+use tenure_protocol::Notice;
+use tenure_rules::api::{Eligibility, LockId, Mode, PodMode, Takeover};
+use tenure_rules::{Action, Priority};
 
-use crate::api::{Eligibility, LockKey, Mode, PodMode, Takeover};
-use crate::election::{Action, Notice, Priority};
 use crate::models::{Host, NAMESPACE, POD_NAMES, Plan};
 use crate::world::{MS, SECOND, Time, World, micros};
 
@@ -66,7 +67,7 @@ impl World {
         let modes = dice.pick(&[agent, agent, agent, agent, pod, pod, pod, both]);
         let (shared, immediate) = (modes == agent && dice.percent(20), modes == pod && dice.percent(30));
         Plan {
-            key: LockKey { namespace: NAMESPACE.into(), name: format!("l{index}").into() },
+            key: LockId { namespace: NAMESPACE.into(), name: format!("l{index}").into() },
             modes,
             leases,
             slots: if shared || dice.percent(65) { &[1] } else { &[1, 2, 3] },

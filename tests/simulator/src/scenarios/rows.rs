@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use strum::VariantArray;
+use tenure_rules::Priority;
+use tenure_rules::api::{LockStatus, Mode, Token};
 
 use super::faults::Fault;
 use super::{Climate, QUIET};
-use crate::api::{LockStatus, Mode, Token};
 use crate::checks::Check;
-use crate::election::Priority;
 use crate::models::{Host, POD_NAMES, Sandbox};
 use crate::world::{MS, SECOND, Time, World};
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenure_simulator::api::{LockKey, LockSpec, LockStatus, PodName, Token};
-use tenure_simulator::election::{
-    Action, Identity, Input, KeyOperation, KeyReply, LeaseAnswer, LeaseView, Life, Lock, Mark, Member,
-    Moment, Notice, Now, Outcome, Pod, Replica, Report, SessionId, Settings, Stance, Version,
+use tenure_protocol::{Moment, Notice, Report, Stance};
+use tenure_rules::api::{LockId, LockSpec, LockStatus, PodName, Token};
+use tenure_rules::{
+    Action, Identity, Input, KeyOperation, KeyReply, LeaseAnswer, LeaseView, Life, Lock, Mark, Now, Outcome,
+    Peer, Pod, Replica, SessionId, Settings, Version,
 };
 
 pub struct Bench {
@@ -15,7 +16,7 @@ pub struct Bench {
     elapsed: Duration,
     version: Version,
     lease: Option<Box<LeaseView>>,
-    locks: BTreeMap<LockKey, Lock>,
+    locks: BTreeMap<LockId, Lock>,
     pods: BTreeMap<PodName, Pod>,
     pub notices: Vec<(SessionId, Notice)>,
 }
@@ -24,15 +25,15 @@ pub fn ready_pod(name: &str) -> Pod {
     Pod { namespace: "ns".into(), name: name.into(), uid: name.into(), life: Life::Ready, ..Pod::default() }
 }
 
-fn key(lock: &str) -> LockKey {
-    LockKey { namespace: "ns".into(), name: lock.into() }
+fn key(lock: &str) -> LockId {
+    LockId { namespace: "ns".into(), name: lock.into() }
 }
 
 impl Bench {
     /// A replica that has been the active for long enough to grant.
     pub fn new() -> Self {
         let replica = Replica::new(Settings {
-            me: Member { id: "me".into(), address: None },
+            me: Peer { id: "me".into(), address: None },
             installation: "bench".into(),
             extension_limit: Duration::from_mins(30),
             shared_keys: Vec::new(),

@@ -1,8 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use tenure_protocol::Stance;
+use tenure_rules::api::{LockSpec, Mode, Operator, PodMode, Requirement, Selector, Takeover};
+use tenure_rules::{Input, Life, Pod, Priority, SessionId};
 use tenure_simulator::Dice;
-use tenure_simulator::api::{LockSpec, Mode, Operator, PodMode, Requirement, Selector, Takeover};
-use tenure_simulator::election::{Input, Life, Pod, Priority, SessionId, Stance};
 
 use crate::bench::{Bench, ready_pod};
 

@@ -1,8 +1,8 @@
-use tenure_simulator::Dice;
-use tenure_simulator::api::names::{
+use tenure_rules::api::names::{
     Handover, board_key, is_reserved_key, slot_key, terminated_agents, termination_line,
 };
-use tenure_simulator::api::{AgentId, LockKey, Token};
+use tenure_rules::api::{AgentId, LockId, Token};
+use tenure_simulator::Dice;
 
 const PIECES: [&str; 20] = [
     "",
@@ -59,7 +59,7 @@ fn a_termination_message_names_an_agent_only_with_its_whole_line() {
 
 #[test]
 fn the_keys_of_any_installation_are_reserved_and_plain_keys_are_not() {
-    let lock = LockKey { namespace: "ns".into(), name: "lock".into() };
+    let lock = LockId { namespace: "ns".into(), name: "lock".into() };
     for (text, slot) in texts().zip((0..64).cycle()) {
         let installation = text.as_str().into();
         assert!(is_reserved_key(&slot_key(&installation, &lock, slot)), "{text:?}");

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
+use tenure_protocol::contender::{Contender, Effect, Held};
+use tenure_protocol::{Cause, Moment, Notice, Promise, Report, Stance};
+use tenure_rules::api::{LockSpec, Mode, Token};
+use tenure_rules::{Input, SessionId};
 use tenure_simulator::Dice;
-use tenure_simulator::api::{LockSpec, Mode, Token};
-use tenure_simulator::election::agent::{Contender, Effect};
-use tenure_simulator::election::{Cause, Input, Moment, Notice, Promise, Report, SessionId, Stance};
 
 use crate::bench::{Bench, ready_pod};
 
@@ -108,11 +109,11 @@ fn arbitrary_notices_never_panic_an_agent_or_start_work_twice() {
             while let Some(effect) = contender.poll() {
                 match effect {
                     Effect::Send(report) => sent = report.sent,
-                    Effect::Start { token, until, .. } => {
+                    Effect::Hold(Held { token, until, .. }) if !working || token != last => {
                         assert!(!working && token > last && until > now, "seed {seed}");
                         (working, last, starts) = (true, token, starts + 1);
                     }
-                    _ => {}
+                    Effect::Hold(_) => {}
                 }
             }
         }

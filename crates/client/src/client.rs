@@ -1,0 +1,97 @@
+//! The entry to the library.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::dialer::Dialer;
+use super::{Bid, Term};
+
+/// Where the chart puts the controller.
+pub const DEFAULT_CONTROLLER: &str = "tenure.tenure-system.svc:7443";
+/// Where the examples mount the pod's token.
+pub const DEFAULT_TOKEN_FILE: &str = "/var/run/secrets/tenure/token";
+/// Where the examples mount the CA.
+pub const DEFAULT_CA_FILE: &str = "/var/run/secrets/tenure/ca.crt";
+
+/// Where the controller is, and how each side proves itself. The defaults suit the chart.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Replicas or a headless Service, each as `host:port`. One that answers is enough to find the rest.
+    pub controllers: Vec<String>,
+    /// A pod-bound `ServiceAccount` token with audience `tenure`. It is read for each connection.
+    pub token_file: PathBuf,
+    /// The certificate from the `ConfigMap` `tenure-ca`. It is read for each connection.
+    pub ca_file: PathBuf,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            controllers: vec![DEFAULT_CONTROLLER.to_owned()],
+            token_file: DEFAULT_TOKEN_FILE.into(),
+            ca_file: DEFAULT_CA_FILE.into(),
+        }
+    }
+}
+
+/// Why a bid has no term. Each message names the cause and its cure.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Someone else is known to hold the lock.
+    #[error("{0}")]
+    Busy(String),
+    /// No controller answers, or it can grant nothing: the lock is missing or suspended, or a store is down.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The token is not valid, or the lock is not open to this pod. That may change.
+    #[error("{0}")]
+    Refused(String),
+    /// The token is of the wrong kind, or the name is not a lock's. Waiting cannot help.
+    #[error("{0}")]
+    Misconfigured(String),
+}
+
+/// Asks for locks as one pod. Clones share their credentials, TLS configuration and DNS answers.
+#[derive(Clone)]
+pub struct Client {
+    dialer: Arc<Dialer>,
+}
+
+impl Client {
+    /// Makes a client. Nothing is read or dialled until the first bid.
+    pub fn new(config: Config) -> Self {
+        Self { dialer: Arc::new(Dialer::new(config)) }
+    }
+
+    /// A client for another pod, which shares this one's TLS configuration and DNS answers.
+    #[must_use]
+    pub fn with_token_file(&self, token_file: impl Into<PathBuf>) -> Self {
+        Self { dialer: Arc::new(self.dialer.with_token_file(token_file.into())) }
+    }
+
+    /// Waits for a term on `lock`, through everything but [`Error::Misconfigured`].
+    pub async fn acquire(&self, lock: &str) -> Result<Term, Error> {
+        self.bid(lock).acquire().await
+    }
+
+    /// Asks once, and returns the controller's first answer.
+    pub async fn try_acquire(&self, lock: &str) -> Result<Term, Error> {
+        self.bid(lock).acquire_within(Duration::ZERO).await
+    }
+
+    /// Connects for `lock`, without asking for it yet. Bids exclude each other, also within one process.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn bid(&self, lock: &str) -> Bid {
+        Bid::start(self.dialer.clone(), lock.into(), false)
+    }
+
+    /// As [`Self::bid`], and the bid's [`Observer`](super::Observer) also learns who leads.
+    pub fn observing_bid(&self, lock: &str) -> Bid {
+        Bid::start(self.dialer.clone(), lock.into(), true)
+    }
+}

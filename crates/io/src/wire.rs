@@ -1,0 +1,92 @@
+//! A connection between an agent and a replica: length-prefixed JSON over TLS.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use socket2::{SockRef, TcpKeepalive};
+use tenure_protocol::frames::MAX_FRAME;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+/// How long a peer's kernel may stay silent before the connection is given up.
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(8);
+
+const MAX_BACKLOG: usize = 2 * MAX_FRAME;
+/// Fits a heartbeat or its answer. A replica has two such buffers for each agent.
+const BUFFER: usize = 256;
+
+/// The TLS primitives of both ends. Naming them keeps the client out of its host program's choice.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but the other clients here use it too")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    // The default offers P-384 first, which ring makes many times slower.
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
+}
+
+/// Sends small frames at once, and has the kernel find a dead peer: a waiting agent sends nothing.
+pub fn tune(socket: &TcpStream) -> io::Result<()> {
+    let socket = SockRef::from(socket);
+    let keepalive =
+        TcpKeepalive::new().with_time(Duration::from_secs(5)).with_interval(Duration::from_secs(1));
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&keepalive)?;
+    socket.set_tcp_user_timeout(Some(SILENCE_LIMIT))
+}
+
+/// One end of a connection. Sending never waits, so a peer that stops reading holds nothing up.
+pub struct Wire<S> {
+    frames: Framed<S, LengthDelimitedCodec>,
+    unflushed: bool,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
+    /// Frames `stream`.
+    pub fn new(stream: S) -> Self {
+        let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec();
+        Self { frames: Framed::with_capacity(stream, codec, BUFFER), unflushed: false }
+    }
+
+    /// The stream underneath.
+    pub fn stream(&self) -> &S {
+        self.frames.get_ref()
+    }
+
+    /// Queues a frame. It goes out during the next [`Self::receive`] or [`Self::finish`].
+    pub fn queue(&mut self, frame: &impl Serialize) -> io::Result<()> {
+        if self.frames.write_buffer().len() > MAX_BACKLOG {
+            return Err(io::Error::other("the peer has stopped reading"));
+        }
+        self.unflushed = true;
+        self.frames.start_send_unpin(Bytes::from(serde_json::to_vec(frame)?))
+    }
+
+    /// Sends what is queued, and polls for the next frame. The end of the stream is an error.
+    pub fn poll_receive<T: DeserializeOwned>(&mut self, context: &mut Context<'_>) -> Poll<io::Result<T>> {
+        if self.unflushed {
+            self.unflushed = SinkExt::<Bytes>::poll_flush_unpin(&mut self.frames, context)?.is_pending();
+        }
+        let frame = ready!(self.frames.poll_next_unpin(context)).ok_or(io::ErrorKind::UnexpectedEof)??;
+        Poll::Ready(Ok(serde_json::from_slice(&frame)?))
+    }
+
+    /// Sends what is queued, and waits for the next frame. Cancelling it loses nothing.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        poll_fn(|context| self.poll_receive(context)).await
+    }
+
+    /// Sends what is queued and waits for the peer to hang up, since a reset could discard the last frame.
+    pub async fn finish(mut self) {
+        if SinkExt::<Bytes>::close(&mut self.frames).await.is_ok() {
+            while let Some(Ok(_)) = self.frames.next().await {}
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! One type for each kind of name, so that they cannot be mixed up.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+macro_rules! text_types {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+        #[serde(transparent)]
+        pub struct $name(#[cfg_attr(feature = "schemars", schemars(with = "String"))] SmolStr);
+
+        impl<T: AsRef<str>> From<T> for $name {
+            fn from(text: T) -> Self {
+                Self(SmolStr::new(text))
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+text_types! {
+    /// The name of a namespace.
+    Namespace,
+    /// The name of a lock.
+    LockName,
+    /// The UID of a lock. A re-created lock has a new one.
+    LockUid,
+    /// The name of a pod.
+    PodName,
+    /// The UID of a pod. A re-created pod has a new one.
+    PodUid,
+    /// The name of a node.
+    NodeName,
+    /// A random value that names one agent process.
+    AgentId,
+    /// Names one installation of Tenure.
+    Installation,
+}
+
+/// The namespace and name of a lock.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LockId {
+    /// The namespace of the lock and of its candidates.
+    pub namespace: Namespace,
+    /// The name of the lock.
+    pub name: LockName,
+}
+
+impl fmt::Display for LockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// A fencing token. Each term of a lock has a higher one than every term before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[serde(transparent)]
+pub struct Token(pub i64);
+
+impl Token {
+    /// Below every token that is ever issued.
+    pub const NONE: Self = Self(0);
+
+    /// The token `steps` above this one.
+    #[must_use]
+    pub fn plus(self, steps: i64) -> Self {
+        Self(self.0.saturating_add(steps))
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

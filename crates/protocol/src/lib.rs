@@ -1,0 +1,16 @@
+//! What Tenure's agents and its controller say to each other, and the agent's timing rules.
+//!
+//! Nothing here opens a socket or reads a clock. This crate is a part of `tenure` and `tenure-client`, and its
+//! Rust API may change in any release; docs/protocol.md says how the wire format may.
+
+pub mod contender;
+pub mod frames;
+mod ids;
+mod messages;
+mod time;
+
+pub use ids::{
+    AgentId, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid, Token,
+};
+pub use messages::{Cause, Epoch, Notice, ObstacleKind, Promise, Report, Stance};
+pub use time::{Moment, millis};

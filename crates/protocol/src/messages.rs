@@ -1,0 +1,166 @@
+//! What agents and controllers tell each other about a lock.
+//!
+//! Each message states a fact in full, so losing, repeating or reordering them is harmless.
+//! Agents are often older than the controller: add only optional fields and new variants.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Moment, PodName, Token, millis};
+
+/// Names one period in which one replica is the active. Later periods compare higher, and every
+/// token issued in a period is above its epoch.
+pub type Epoch = Token;
+
+/// An agent's whole state. A holder repeats it as its heartbeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// When the agent sent this, on its own clock. Answers echo it.
+    pub sent: Moment,
+    /// What the agent is doing.
+    pub stance: Stance,
+    /// No work runs, or will ever run, under this token or a lower one. Raising it releases a term.
+    pub finished: Token,
+}
+
+/// What an agent is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stance {
+    /// It wants a term.
+    Waiting,
+    /// It holds a term.
+    Holding {
+        /// The term's token.
+        token: Token,
+        /// The agent ignores actives from before this epoch.
+        epoch: Epoch,
+    },
+    /// Its term has lapsed, and the work may still be dying.
+    Lapsed,
+    /// No work runs, and no grant that answers an earlier report will start any.
+    Idle,
+}
+
+/// The active's word that it gives a slot to nobody else for a while.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Promise {
+    /// The active that speaks.
+    pub epoch: Epoch,
+    /// The term.
+    pub token: Token,
+    /// The term's slot.
+    pub slot: u8,
+    /// The `sent` of the report that this answers.
+    pub from: Moment,
+    /// How long the promise lasts, counted from `from`.
+    #[serde(with = "millis")]
+    pub lease: Duration,
+}
+
+/// A message from the active to an agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Notice {
+    /// Asks for a fresh report, from which a lease can be counted.
+    Probe,
+    /// The agent may start a term.
+    Granted(Promise),
+    /// A running term goes on. This never starts one.
+    Renewed(Promise),
+    /// If this term has not started, it never may.
+    Withdrawn {
+        /// The term.
+        token: Token,
+    },
+    /// Drain and release this term; or, if it has not started, never start it.
+    Stop {
+        /// The active that speaks.
+        epoch: Epoch,
+        /// The term.
+        token: Token,
+        /// Why.
+        cause: Cause,
+        /// The kubelet would restart the agent's container after exit code 0, so its work is no one-off job.
+        #[serde(default)]
+        restartable: bool,
+    },
+    /// The agent's pod is being deleted. Sent once on each connection.
+    Terminating,
+    /// Why a waiting agent gets no term for now. Sent when the obstacle changes.
+    Blocked {
+        /// What is in the way.
+        obstacle: ObstacleKind,
+        /// The obstacle in words, with its cure.
+        message: String,
+    },
+    /// Who leads. Sent on each change, to agents that asked to observe.
+    Leader {
+        /// The active that speaks.
+        epoch: Epoch,
+        /// The holder of the lowest held slot, and its token.
+        holder: Option<(PodName, Token)>,
+    },
+    /// From a newer controller.
+    #[serde(other)]
+    Unknown,
+}
+
+/// What keeps a waiting agent from a term. Each can go away by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ObstacleKind {
+    /// Someone else is known to hold the lock.
+    Busy,
+    /// No lock of that name is served in the pod's namespace.
+    NoSuchLock,
+    /// The lock is in mode `Pod`, does not name or select this pod, or has a forbidden key.
+    Refused,
+    /// The lock is suspended, or Redis or the API server is down.
+    #[serde(other)]
+    Unavailable,
+}
+
+/// Why a term ends.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+pub enum Cause {
+    /// The agent gave it back.
+    Released,
+    /// The agent's heartbeats stopped.
+    Expired,
+    /// The kubelet reported that the holder's container or pod has ended.
+    Terminated,
+    /// The pod is being deleted, or is gone.
+    PodDeleted,
+    /// The pod is no longer an eligible candidate.
+    Ineligible,
+    /// A planned handover was asked for.
+    Handover,
+    /// A candidate of higher priority is waiting.
+    Preempted,
+    /// The lock was suspended.
+    Suspended,
+    /// The slot no longer exists.
+    Shrunk,
+    /// The lock was deleted.
+    LockDeleted,
+    /// The shared key is missing, has another party's value, or is no longer allowed.
+    KeyLost,
+    /// Status has lost the term, as when etcd is restored, so it cannot be renewed.
+    Forgotten,
+    /// An earlier active began to end it.
+    #[serde(other)]
+    Inherited,
+}

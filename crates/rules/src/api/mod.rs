@@ -1,0 +1,15 @@
+//! The `DistributedLock` resource, and the names that Tenure gives to labels and keys.
+
+pub mod names;
+mod selector;
+mod spec;
+mod status;
+
+pub use selector::{Labels, Operator, Requirement, Selector};
+pub use spec::{DistributedLock, Eligibility, LockSpec, MAX_LEASE_SECONDS, Mode, PodMode, Takeover};
+pub use status::{
+    Condition, ConditionStatus, ConditionType, LockStatus, Reason, RefusedHandover, TermState, TermStatus,
+};
+pub use tenure_protocol::{
+    AgentId, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid, Token,
+};

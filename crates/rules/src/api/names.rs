@@ -1,0 +1,94 @@
+//! Labels, annotations and Redis keys. Users store these, so they are part of the API.
+
+use std::fmt;
+
+pub use tenure_protocol::frames::CA_NAME;
+
+use super::{AgentId, Installation, LockId, LockUid, PodName, Token};
+
+/// With the lock's name appended: the label on a holder.
+pub const HELD_LABEL_PREFIX: &str = "lock.tenure.dev/";
+/// The value of that label.
+pub const HELD_LABEL_VALUE: &str = "held";
+/// With the lock's name appended: the annotation with a holder's fencing token.
+pub const TOKEN_ANNOTATION_PREFIX: &str = "token.tenure.dev/";
+/// With the lock's name appended: the annotation that records a term until it has ended.
+pub const RECORD_ANNOTATION_PREFIX: &str = "term.tenure.dev/";
+/// On a pod: its priority among the candidates of a selector.
+pub const PRIORITY_ANNOTATION: &str = "tenure.dev/priority";
+/// On a holder that is being replaced: the key of a toleration whose only effect is to raise the pod's generation.
+pub const SYNC_TOLERATION: &str = "tenure.dev/sync";
+/// On a lock: asks for a planned [`Handover`].
+pub const HANDOVER_ANNOTATION: &str = "tenure.dev/handover";
+
+/// The Lease, in the controller's namespace, through which replicas choose the active.
+pub const CONTROLLER_LEASE: &str = "tenure";
+/// On that Lease: its [`LeaseRecord`](crate::LeaseRecord), as JSON.
+pub const AUTHORITY_ANNOTATION: &str = "tenure.dev/authority";
+
+const TERMINATION_MARK: &str = "tenure-agent:";
+
+/// The Redis key of one slot.
+pub fn slot_key(installation: &Installation, lock: &LockId, slot: u8) -> String {
+    format!("lock:{installation}:{lock}:{slot}")
+}
+
+/// The Redis key through which an installation's replicas talk.
+pub fn board_key(installation: &Installation) -> String {
+    format!("tenure:{installation}:replicas")
+}
+
+/// Whether `key` has the shape of a key that any installation of Tenure keeps for itself.
+pub fn is_reserved_key(key: &str) -> bool {
+    let slot_shaped =
+        key.strip_prefix("lock:").and_then(|rest| rest.rsplit_once(':')).is_some_and(|(lock, slot)| {
+            slot.parse::<u8>().is_ok() && lock.rsplit_once(':').is_some_and(|(_, lock)| lock.contains('/'))
+        });
+    slot_shaped || key.starts_with("tenure:")
+}
+
+/// What the Redis value of every term of one lock starts with. The term's token follows.
+pub fn value_prefix(lock: &LockUid) -> String {
+    format!("tenure:{lock}:")
+}
+
+/// The line that an agent writes to its container's termination log.
+pub fn termination_line(agent: &AgentId) -> String {
+    format!("{TERMINATION_MARK}{agent}\n")
+}
+
+/// The agents that a container's termination message names.
+pub fn terminated_agents(message: &str) -> impl Iterator<Item = AgentId> {
+    message.lines().filter_map(|line| line.strip_prefix(TERMINATION_MARK)).map(AgentId::from)
+}
+
+/// A request to end one term in an orderly way, written as `<token>[:<pod>]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Handover {
+    /// The term to end.
+    pub token: Token,
+    /// The pod that is to hold next.
+    pub to: Option<PodName>,
+}
+
+impl Handover {
+    /// Reads the value of the annotation.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (token, to) = match text.split_once(':') {
+            Some((_, pod)) if pod.trim().is_empty() => return None,
+            Some((token, pod)) => (token, Some(pod.trim().into())),
+            None => (text, None),
+        };
+        let token = Token(token.trim().parse().ok()?);
+        (token > Token::NONE).then_some(Self { token, to })
+    }
+}
+
+impl fmt::Display for Handover {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.to {
+            Some(pod) => write!(f, "{}:{pod}", self.token),
+            None => self.token.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What an installation is configured with.
+
+use std::time::Duration;
+
+use crate::Peer;
+use crate::api::{Installation, Namespace, names};
+
+/// The configuration of one replica.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// This process.
+    pub me: Peer,
+    /// The installation that it belongs to.
+    pub installation: Installation,
+    /// How long the active may go on while the API server is down.
+    pub extension_limit: Duration,
+    /// The allow-list for `sharedKey`.
+    pub shared_keys: Vec<SharedKeyRule>,
+}
+
+/// Lets locks in a namespace use the Redis keys that start with a prefix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedKeyRule {
+    /// The namespace.
+    pub namespace: Namespace,
+    /// The prefix.
+    pub prefix: String,
+}
+
+impl Settings {
+    /// The longest matching prefix decides, so a broad rule never reaches into a narrower one.
+    pub(super) fn allows_shared_key(&self, namespace: &Namespace, key: &str) -> bool {
+        let matching = self.shared_keys.iter().filter(|rule| key.starts_with(&rule.prefix));
+        let closest = matching.max_by_key(|rule| (rule.prefix.len(), rule.namespace == *namespace));
+        closest.is_some_and(|rule| rule.namespace == *namespace) && !names::is_reserved_key(key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shared_key_needs_the_closest_rule_and_is_never_tenures_own() {
+        let rules = [("a", "lock:"), ("b", "lock:b:"), ("a", "both:"), ("b", "both:"), ("a", "t")];
+        let settings = Settings {
+            me: Peer { id: "me".into(), address: None },
+            installation: "one".into(),
+            extension_limit: Duration::ZERO,
+            shared_keys: rules
+                .map(|(namespace, prefix)| SharedKeyRule {
+                    namespace: namespace.into(),
+                    prefix: prefix.into(),
+                })
+                .into(),
+        };
+        for (namespace, key, allowed) in [
+            ("a", "lock:billing", true),
+            ("b", "lock:billing", false),
+            ("a", "lock:b:billing", false),
+            ("b", "lock:b:billing", true),
+            ("a", "both:x", true),
+            ("b", "both:x", true),
+            ("a", "elsewhere", false),
+            ("a", "lock:one:a/scheduler:0", false),
+            ("a", "lock:another:c/scheduler:63", false),
+            ("a", "tenure:one:replicas", false),
+        ] {
+            assert_eq!(settings.allows_shared_key(&namespace.into(), key), allowed, "{namespace} {key}");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Has the kernel kill the work at its deadline, even if the keeper gets no CPU at all.
+//!
+//! Without privileges, no timer can signal another process. A socket can, when its state changes. So the fuse is a
+//! connection to a loopback port that drops every packet: when its attempt times out, the kernel sends SIGKILL to
+//! the socket's owner, which is the command's process group.
+//!
+//! The timeout is exact enough only from Linux 6.15. On earlier kernels and in sandboxes there is no fuse.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::libc::{self, c_int};
+use nix::sys::socket::{getsockopt, setsockopt};
+use nix::{getsockopt_impl, setsockopt_impl, sockopt_impl};
+use socket2::{Domain, SockFilter, Socket, Type};
+use tenure_io::clock;
+use tenure_protocol::Moment;
+
+/// The libc crate lacks these two.
+const TCP_RTO_MAX_MS: c_int = 44;
+const F_SETSIG: c_int = 10;
+/// The kernel looks at the timeout with each retry, and its short timers are more exact than its long ones.
+const RETRY_MILLIS: u32 = 1000;
+const MOST_RETRIES: u32 = 127;
+/// A fuse is replaced well before its retries run out.
+const LONGEST_USE: Duration = Duration::from_secs(30);
+
+sockopt_impl!(
+    /// The longest pause between two retries, in milliseconds.
+    RetryInterval, Both, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, u32
+);
+sockopt_impl!(
+    /// How often an attempt to connect is retried.
+    Retries, SetOnly, libc::IPPROTO_TCP, libc::TCP_SYNCNT, u32
+);
+
+/// The keeper's fuse. Every step may fail, which leaves the keeper to kill by itself.
+pub struct Fuse {
+    deaf_port: Option<Socket>,
+    burning: Option<(Socket, Moment)>,
+    /// The burning socket's descriptor, or -1.
+    descriptor: Arc<AtomicI32>,
+}
+
+impl Fuse {
+    pub fn new() -> Self {
+        Self { deaf_port: open_deaf_port().ok(), burning: None, descriptor: Arc::new(AtomicI32::new(-1)) }
+    }
+
+    /// For the command's process to call before it starts, since the keeper may never run again after that.
+    /// It neither allocates nor locks.
+    pub fn attachment(&self) -> impl Fn() + Send + Sync + use<> {
+        let descriptor = self.descriptor.clone();
+        move || {
+            let (this, group) = (nix::unistd::getpid().as_raw(), nix::unistd::getpgrp().as_raw());
+            // Under a terminal, the group is that of `run`.
+            let _ = control(
+                descriptor.load(Ordering::Relaxed),
+                libc::F_SETOWN,
+                if group == this { -group } else { this },
+            );
+        }
+    }
+
+    /// Lights a fuse for a command that is about to start.
+    pub fn light_until(&mut self, deadline: Moment) {
+        self.burning = self.light().ok().map(|socket| (socket, clock::moment()));
+        self.burn_until(deadline);
+    }
+
+    /// Moves its end.
+    pub fn burn_until(&mut self, deadline: Moment) {
+        let now = clock::moment();
+        // A new fuse cannot end before its first retry.
+        let can_replace = deadline.since(now) > Duration::from_millis(RETRY_MILLIS.into());
+        if self.burning.as_ref().is_some_and(|(_, lit)| can_replace && now.since(*lit) > LONGEST_USE) {
+            self.burning = self.light().ok().map(|socket| (socket, now));
+        }
+        let set = |(socket, lit): &(Socket, Moment)| socket.set_tcp_user_timeout(Some(deadline.since(*lit)));
+        self.burning.take_if(|burning| set(burning).is_err());
+        self.descriptor
+            .store(self.burning.as_ref().map_or(-1, |(socket, _)| socket.as_raw_fd()), Ordering::Relaxed);
+    }
+
+    /// Puts the fuse out, and returns whether it had already burnt down.
+    pub fn put_out(&mut self) -> bool {
+        self.descriptor.store(-1, Ordering::Relaxed);
+        self.burning.take().is_some_and(|(socket, _)| matches!(socket.take_error(), Ok(Some(_))))
+    }
+
+    fn light(&self) -> io::Result<Socket> {
+        let port = self.deaf_port.as_ref().ok_or(io::ErrorKind::Unsupported)?.local_addr()?;
+        let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
+        setsockopt(&socket, RetryInterval, &RETRY_MILLIS)?;
+        setsockopt(&socket, Retries, &MOST_RETRIES)?;
+        // On loopback any answer, such as a firewall's refusal, has arrived by the time that this returns.
+        let is_pending =
+            socket.connect(&port).is_err_and(|error| error.raw_os_error() == Some(libc::EINPROGRESS));
+        if !is_pending || socket.take_error()?.is_some() || socket.peer_addr().is_ok() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        if let Some((old, _)) = &self.burning {
+            control(socket.as_raw_fd(), libc::F_SETOWN, control(old.as_raw_fd(), libc::F_GETOWN, 0)?)?;
+        }
+        control(socket.as_raw_fd(), F_SETSIG, libc::SIGKILL)?;
+        control(socket.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK | libc::O_ASYNC)?;
+        Ok(socket)
+    }
+}
+
+fn open_deaf_port() -> io::Result<Socket> {
+    const RETURN_A_CONSTANT: u16 = 0x06;
+    let port = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    // A sandbox may accept an option that it does not have, so it is read back.
+    setsockopt(&port, RetryInterval, &RETRY_MILLIS)?;
+    if getsockopt(&port, RetryInterval)? != RETRY_MILLIS {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    port.attach_filter(&[SockFilter::new(RETURN_A_CONSTANT, 0, 0, 0)])?;
+    port.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+    port.listen(1)?;
+    Ok(port)
+}
+
+#[expect(unsafe_code, reason = "nix cannot set a descriptor's owner or signal")]
+fn control(descriptor: RawFd, command: c_int, argument: c_int) -> Result<c_int, Errno> {
+    // SAFETY: none of the commands used here takes a pointer.
+    Errno::result(unsafe { libc::fcntl(descriptor, command, argument) })
+}

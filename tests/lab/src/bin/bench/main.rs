@@ -36,7 +36,7 @@ struct Options {
     /// The binary that the suite `rival` compares it with, such as the last release.
     #[arg(long, value_name = "FILE")]
     rival: Option<PathBuf>,
-    /// Puts the tables and the plot into docs/, in place of those of the same suites.
+    /// Refreshes the rows that docs/performance.md has from these suites.
     #[arg(long)]
     write_docs: bool,
     /// The numbers of Pod-mode locks, and of Leases.
@@ -137,11 +137,12 @@ async fn main() -> Result<()> {
     for &suite in &bench.options.suites {
         let start = Instant::now();
         // A failed suite must not cost the results of the others.
-        if let Err(error) = Box::pin(suites::run(suite, &bench)).await {
+        let outcome = Box::pin(suites::run(suite, &bench)).await;
+        let published = bench.report.publish();
+        if let Err(error) = outcome.and(published) {
             eprintln!("{suite:?} failed: {error:#}");
             failed.push(suite);
         }
-        bench.report.publish()?;
         eprintln!("{suite:?} took {} s", start.elapsed().as_secs());
     }
     ensure!(failed.is_empty(), "these suites failed: {failed:?}");

@@ -58,13 +58,14 @@ fn place(names: &mut Vec<String>, name: &str) -> usize {
 }
 
 impl Sheet {
-    fn markdown(&self) -> String {
+    /// The rows at the given indices, in that order.
+    fn markdown(&self, rows: impl IntoIterator<Item = usize>) -> String {
         let mut table = comfy_table::Table::new();
         table.load_preset(ASCII_MARKDOWN);
         table.set_header(["Measure"].into_iter().chain(self.columns.iter().map(String::as_str)));
-        for (row, name) in self.rows.iter().enumerate() {
+        for row in rows {
             let cell = |column| self.cells.get(&(row, column)).map_or("", String::as_str);
-            table.add_row([name.as_str()].into_iter().chain((0..self.columns.len()).map(cell)));
+            table.add_row([self.rows[row].as_str()].into_iter().chain((0..self.columns.len()).map(cell)));
         }
         table.to_string()
     }
@@ -72,7 +73,6 @@ impl Sheet {
 
 impl Report {
     pub fn new(plot_file: PathBuf, write_docs: bool) -> Self {
-        let plot_file = if write_docs { repository().join("docs/cost.svg") } else { plot_file };
         Self { sheets: RefCell::default(), plot: RefCell::default(), plot_file, write_docs }
     }
 
@@ -95,36 +95,40 @@ impl Report {
 
     /// Prints the tables that have been filled since the last call, and writes the plot so far.
     pub fn publish(&self) -> Result<()> {
-        for (name, sheet) in self.sheets.take() {
-            let table = sheet.markdown();
-            println!("\n<!-- {name} -->\n\n{table}\n");
-            self.document(name, &table)?;
+        let sheets = self.sheets.take();
+        for (name, sheet) in &sheets {
+            println!("\n<!-- {name} -->\n\n{}\n", sheet.markdown(0..sheet.rows.len()));
         }
         if let Some(svg) = self.plot.borrow().svg() {
             fs::write(&self.plot_file, svg)?;
             eprintln!("the plot is in {}", self.plot_file.display());
-            self.document(
-                "plot",
-                "![Gross CPU of the control side against the number of steady locks](cost.svg)",
-            )?;
         }
-        Ok(())
-    }
-
-    fn document(&self, name: &str, markdown: &str) -> Result<()> {
         if self.write_docs {
-            let page = repository().join("docs/performance.md");
-            fs::write(&page, splice(&fs::read_to_string(&page)?, name, markdown)?)?;
+            let path = repository().join("docs/performance.md");
+            let mut page = fs::read_to_string(&path)?;
+            for (name, sheet) in &sheets {
+                page = refresh(&page, name, sheet).context("docs/performance.md is left as it was")?;
+            }
+            fs::write(&path, page)?;
         }
         Ok(())
     }
 }
 
-fn splice(page: &str, name: &str, table: &str) -> Result<String> {
+/// The page decides what it keeps: only the tables that it has markers for, and only the rows that those have.
+fn refresh(page: &str, name: &str, sheet: &Sheet) -> Result<String> {
     let (open, close) = (format!("<!-- {name} -->"), format!("<!-- /{name} -->"));
-    let parts = page.split_once(&open).and_then(|(head, rest)| Some((head, rest.split_once(&close)?.1)));
-    let (head, tail) = parts.with_context(|| format!("add {open} and {close} to docs/performance.md"))?;
-    Ok(format!("{head}{open}\n\n{table}\n\n{close}{tail}"))
+    let Some((head, rest)) = page.split_once(&open) else {
+        return Ok(page.to_owned());
+    };
+    let (old, tail) = rest.split_once(&close).with_context(|| format!("{open} has no {close}"))?;
+    let mut rows = Vec::new();
+    // The first two lines of a table are its header and its rule.
+    for wanted in old.lines().filter_map(|line| line.split('|').nth(1)).skip(2).map(str::trim) {
+        let row = sheet.rows.iter().position(|known| known == wanted);
+        rows.push(row.with_context(|| format!("the suite gave no row {wanted:?} for the table {name}"))?);
+    }
+    Ok(format!("{head}{open}\n\n{}\n\n{close}{tail}", sheet.markdown(rows)))
 }
 
 pub fn count(number: usize) -> String {
@@ -170,11 +174,33 @@ pub fn size(bytes: f64) -> String {
 mod tests {
     use super::*;
 
+    fn page(rows: &str) -> String {
+        format!("a\n<!-- one -->\n\n| Measure | Size |\n|---------|------|\n{rows}\n<!-- /one -->\nb\n")
+    }
+
+    fn sheet() -> Sheet {
+        let report = Report::new(PathBuf::new(), false);
+        for (row, value) in [("x", "1"), ("y", "2"), ("z", "3")] {
+            report.column("one", "Size").set(row, value);
+        }
+        report.sheets.take().remove(0).1
+    }
+
     #[test]
-    fn a_table_replaces_only_what_stands_between_its_markers() {
-        let page = "a\n<!-- one -->\nold\n<!-- /one -->\nb\n<!-- two -->\n<!-- /two -->\n";
-        let spliced = "a\n<!-- one -->\n\nnew\n\n<!-- /one -->\nb\n<!-- two -->\n<!-- /two -->\n";
-        assert_eq!(splice(page, "one", "new").unwrap(), spliced);
-        assert!(splice(page, "three", "new").is_err());
+    fn only_the_rows_that_the_page_has_are_refreshed_in_its_order() {
+        let fresh = refresh(&page("| z | old |\n| x | old |\n"), "one", &sheet()).unwrap();
+        assert_eq!(fresh, page("| z       | 3    |\n| x       | 1    |\n"));
+    }
+
+    #[test]
+    fn a_table_that_the_page_has_no_markers_for_is_left_out() {
+        let old = page("| x | old |\n");
+        assert_eq!(refresh(&old, "two", &sheet()).unwrap(), old);
+    }
+
+    #[test]
+    fn a_row_that_was_not_measured_is_named() {
+        let error = refresh(&page("| gone | old |\n"), "one", &sheet()).unwrap_err();
+        assert!(error.to_string().contains("gone"), "{error}");
     }
 }

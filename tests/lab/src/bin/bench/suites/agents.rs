@@ -17,14 +17,13 @@ use crate::swarm::{AGENTS_PER_PROCESS, AgentLocks, Conduct, Swarm};
 pub async fn run(bench: &Bench) -> Result<()> {
     let (baseline, sizes) = (Baseline::of(bench).await?, &bench.options.agent_sizes);
     for (index, locks) in sizes.iter().map(|size| size.get()).enumerate() {
-        let heading = format!("{} locks", count(locks));
-        let column = bench.report.column("agents", &heading);
+        let column = bench.report.column("agents", format!("{} locks", count(locks)));
         let mut crowd = Crowd::gather(bench, locks, &column).await?;
         let usage = crowd.hold(bench.options.window, &column).await?;
         baseline.compare(&usage, locks, &column);
         bench.report.plot(Series::AgentMode, locks, usage.total());
         if index + 1 == sizes.len() {
-            crowd.weather(&bench.report.column("agent-storms", heading)).await?;
+            crowd.weather(&column).await?;
         }
         crowd.check()?;
     }

@@ -88,8 +88,8 @@ impl Baseline {
         let ours = Cost::of(usage.total(), self.idle, locks as f64, column);
         if let Some((_, lease)) = self.costs.iter().find(|(leases, _)| *leases >= locks).or(self.costs.last())
         {
-            column.set("A Lease costs as much as, gross", times(lease.gross / ours.gross));
-            column.set("A Lease costs as much as, net", times(lease.net / ours.net));
+            column.set("Cost of a Lease against a lock, gross", times(lease.gross / ours.gross));
+            column.set("Cost of a Lease against a lock, net", times(lease.net / ours.net));
         }
     }
 }

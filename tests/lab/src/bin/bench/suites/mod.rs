@@ -1,4 +1,4 @@
-//! The suites. Each starts a control plane of its own, and fills the tables of the same names in the docs.
+//! The suites. Each starts a control plane of its own, and fills tables, of which the docs keep some rows.
 
 mod agents;
 mod latency;

@@ -43,7 +43,6 @@ pub async fn run(bench: &Bench) -> Result<()> {
         listings(bench, &lab, &heading).await?;
         handovers(bench, &lab, &controllers, &format!("Beside {heading}"), Some(&idle)).await?;
         if largest {
-            let column = bench.report.column("pod-storms", heading);
             Storms { lab: &lab, controllers: &controllers, column: &column, agents: 0 }.run(|| Ok(0)).await?;
             lose_node(&lab, &fleet, &controllers, &column).await?;
         }

@@ -42,8 +42,8 @@ e2e: ## The chart and the examples on real kubelets
 simulate: ## Run SEEDS seeds of the simulator
 	cargo run --locked --package tenure-simulator -- --seeds $(SEEDS) $(ARGS)
 
-mutants: ## Take each safety rule out in turn, and see whether the simulator notices
-	tests/simulator/mutants $(ARGS)
+mutants: ## Take each safety rule out in turn, and record a seed that notices
+	cargo run --locked --package tenure-simulator -- --mutants --seeds 30000 $(ARGS)
 
 chaos: binary ## Seeded faults on the real programs, in network namespaces
 	scripts/tools test

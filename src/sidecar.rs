@@ -27,7 +27,7 @@ const MAX_STREAMS: usize = 64;
 struct Claim {
     token: Option<Token>,
     /// The end of the latest validity that was given out.
-    promised: Moment,
+    promised: Option<Moment>,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -68,7 +68,7 @@ impl Endpoints {
     /// Withdraws, and waits out every validity that was given. Only then may the term be released.
     pub async fn retire(&self) {
         self.withdraw();
-        let promised = self.claim.borrow().promised;
+        let Some(promised) = self.claim.borrow().promised else { return };
         while clock::moment() < promised {
             tokio::time::sleep(clock::until(promised)).await;
         }
@@ -117,7 +117,7 @@ async fn leader(State(endpoints): State<Endpoints>) -> Response {
     // Under the claim's lock, so that `retire` cannot miss this promise.
     endpoints.claim.send_if_modified(|claim| {
         let (role, own) = endpoints.role(claim);
-        claim.promised = claim.promised.max(own.map(|term| term.until).unwrap_or_default());
+        claim.promised = claim.promised.max(own.map(|term| term.until));
         let valid_for = own.map_or(Duration::ZERO, |term| term.valid_for(clock::moment()));
         let valid_for_ms = u64::try_from(valid_for.as_millis()).unwrap_or_default();
         let status = if role.leader { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };

@@ -41,7 +41,7 @@ impl Decode for Result<Box<Lock>, String> {
         let key = LockId { namespace: namespace.clone(), name: name.clone() };
         let lock = (|| {
             Ok(Box::new(Lock {
-                key,
+                id: key,
                 uid: uid.clone(),
                 version: parse_version(&resource_version),
                 generation,

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::DownwardAPIProjection;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use smol_str::SmolStr;
-use tenure_rules::{Files, Label, Life, Mark, Pod, Priority};
+use tenure_rules::{Files, Label, Life, Mark, Pod, Priority, TokenAnnotation};
 
 use super::slim::{Decode, Slim, parse_version};
 use crate::api::{LockName, Namespace, NodeName, PodName, PodUid, Token, names};
@@ -188,7 +188,8 @@ impl Metadata {
         }
         for (key, value) in &self.annotations {
             if let Some(lock) = key.strip_prefix(names::TOKEN_ANNOTATION_PREFIX) {
-                marks.entry(lock.into()).or_default().token = Some(value.parse().map_or(Token::NONE, Token));
+                marks.entry(lock.into()).or_default().token =
+                    value.parse().map(Token).map_or(TokenAnnotation::Malformed, TokenAnnotation::Of);
             } else if let Some(lock) = key.strip_prefix(names::RECORD_ANNOTATION_PREFIX) {
                 marks.entry(lock.into()).or_default().record = serde_json::from_str(value).ok();
             }

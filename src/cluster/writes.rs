@@ -57,7 +57,7 @@ impl Writer {
             "resourceVersion": version.to_string(),
             "labels": {key(names::HELD_LABEL_PREFIX): (mark.label == Label::Held).then_some(names::HELD_LABEL_VALUE)},
             "annotations": {
-                key(names::TOKEN_ANNOTATION_PREFIX): mark.token.map(|token| token.to_string()),
+                key(names::TOKEN_ANNOTATION_PREFIX): mark.token.get().map(|token| token.to_string()),
                 key(names::RECORD_ANNOTATION_PREFIX): mark.record.as_ref().map(|record| json!(record).to_string()),
             },
         }});

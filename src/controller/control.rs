@@ -83,7 +83,7 @@ impl Control {
                 if lock.spec.mode == Mode::Agent
                     && lock.status.installation.as_ref() == Some(&self.installation) =>
             {
-                self.effects.agents.publish_ca(&lock.key.namespace);
+                self.effects.agents.publish_ca(&lock.id.namespace);
             }
             Input::NodeSeen(_, wait) => self.effects.heartbeats.end(*wait),
             _ => {}

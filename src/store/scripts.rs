@@ -53,7 +53,7 @@ impl Call<'_> {
                 // Rounded up, so that the key never expires before the lease.
                 command.arg(lease.as_nanos().div_ceil(1_000_000).max(1));
                 if let KeyOperation::Claim(_, over) = request.operation {
-                    command.arg(over.0);
+                    command.arg(over.map_or(0, |token| token.0));
                 }
                 command
             }

@@ -254,7 +254,7 @@ impl Keeper {
 
     /// Waits for an order, an exit or the deadline. Returns whether the socket can be read.
     fn wait(&self, deadline: Moment) -> io::Result<bool> {
-        let at = Expiration::OneShot(deadline.since(Moment::default()).into());
+        let at = Expiration::OneShot(deadline.since(Moment::LONG_AGO).into());
         self.timer.set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
         let mut sources = [readable(&self.socket), readable(&self.exits), readable(&self.timer)];
         match ppoll(&mut sources, None, None) {

@@ -55,7 +55,7 @@ mod tests {
             (&[2000, 2000], 6000),
             (&[2000, 2000, 0, 0, 0, 0], 0),
         ] {
-            let (mut lateness, mut now) = (Lateness::default(), Moment::default());
+            let (mut lateness, mut now) = (Lateness::default(), Moment::LONG_AGO);
             for delay in delays {
                 now = now + MEMORY / 4;
                 lateness.woke(now - millis(*delay), now);

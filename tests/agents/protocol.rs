@@ -127,11 +127,7 @@ async fn a_ticket_stands_in_for_a_token_unless_it_was_altered() -> Result<()> {
     assert!(matches!(answer, Message::Refusal(refusal) if refusal.ground == Ground::Unauthenticated));
 
     let (mut wire, _) = greet(&world, &files, &with(&welcome.ticket)).await?;
-    wire.queue(&Report {
-        sent: Moment::default(),
-        stance: Stance::Waiting,
-        finished: tenure::api::Token::NONE,
-    })?;
+    wire.queue(&Report { sent: Moment::LONG_AGO, stance: Stance::Waiting, finished: None })?;
     while !matches!(timeout(PATIENCE, wire.receive()).await??, Message::Notice { notice: Notice::Granted(_) })
     {
     }

@@ -151,8 +151,12 @@ impl Ledger {
             if self.granted.get(&term.token).is_some_and(|uid| *uid == *term.pod_uid) {
                 continue;
             }
-            let highest = self.granted.keys().next_back().copied().unwrap_or(Token::NONE);
-            ensure!(term.token > highest, "the token fell from {highest} to {}", term.token);
+            let highest = self.granted.keys().next_back().copied();
+            ensure!(
+                term.token >= Token::FIRST && Some(term.token) > highest,
+                "the token fell from {highest:?} to {}",
+                term.token
+            );
             ensure!(terms.len() <= self.slots, "more terms than slots: {terms:?}");
             self.granted.insert(term.token, term.pod_uid.to_string());
             self.holders.push(term.pod.to_string());

@@ -51,7 +51,7 @@ async fn the_active_yields_on_sigterm_and_exits_cleanly() -> Result<()> {
     assert!(standby.process.terminate().await?.success());
     let record = scene.authority().await?;
     assert_eq!(record.active, None);
-    assert!(record.ceiling >= second.token);
+    assert!(record.ceiling >= Some(second.token));
     assert_eq!(scene.leader("b").await?, second);
     scene.verdict(&["a", "b"]).await
 }
@@ -62,7 +62,7 @@ async fn the_standby_carries_on_when_the_active_is_killed() -> Result<()> {
     let (controllers, term) = scene.hold(scene.controllers().replicas(2), json!({})).await?;
     let (active, standby) = controllers.active_and_standby().await?;
     active.process.kill();
-    let ceiling = scene.authority().await?.ceiling;
+    let ceiling = scene.authority().await?.ceiling.unwrap();
     standby.wait_for_metric("tenure_active", 1).await?;
     scene.keeps(&term).await?;
     assert!(scene.pass("a", "b").await?.token > ceiling);
@@ -137,7 +137,8 @@ async fn tokens_rise_after_a_controller_whose_wall_clock_ran_an_hour_ahead() -> 
     let (scene, controllers, _) = Scene::held(json!({})).await?;
     controllers[0].process.terminate().await?;
     let mut record = scene.authority().await?;
-    record.ceiling = record.ceiling.plus(3_600_000);
+    let ceiling = record.ceiling.unwrap().plus(3_600_000);
+    record.ceiling = Some(ceiling);
     let patch = json!({"metadata": {"annotations": {AUTHORITY_ANNOTATION: json!(record).to_string()}}});
     scene.leases().patch(CONTROLLER_LEASE, &PatchParams::default(), &Patch::Merge(patch)).await?;
 
@@ -147,6 +148,6 @@ async fn tokens_rise_after_a_controller_whose_wall_clock_ran_an_hour_ahead() -> 
     scene.redis.flush().await?;
     scene.create(json!({})).await?;
     controllers[0].process.restart()?;
-    assert!(scene.leader("b").await?.token > record.ceiling);
+    assert!(scene.leader("b").await?.token > ceiling);
     scene.verdict(&["a", "b"]).await
 }

@@ -103,7 +103,7 @@ impl Scene {
     /// Checks for a while that nothing is granted after `term`.
     pub async fn grants_nothing_after(&self, term: &TermStatus) -> Result<()> {
         self.throughout(A_WHILE, "no grant", async || {
-            ensure!(self.status(LOCK).await?.last_issued() == term.token, "a token was issued");
+            ensure!(self.status(LOCK).await?.last_issued() == Some(term.token), "a token was issued");
             Ok(())
         })
         .await

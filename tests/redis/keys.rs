@@ -38,8 +38,8 @@ async fn each_operation_changes_only_what_it_may() -> Result<()> {
         (OWN, RENEW, Kept, OWN),
         (OWN, EXTEND, Kept, OWN),
         (OWN, Release, Kept, None),
-        (OUTDATED, KeyOperation::Claim(LEASE, Token(9)), Taken, OWN),
-        (OUTDATED, KeyOperation::Claim(LEASE, Token(10)), ForeignForever, OUTDATED),
+        (OUTDATED, KeyOperation::Claim(LEASE, Some(Token(9))), Taken, OWN),
+        (OUTDATED, KeyOperation::Claim(LEASE, Some(Token(10))), ForeignForever, OUTDATED),
         (OUTDATED, CLAIM, ForeignForever, OUTDATED),
         (OUTDATED, RENEW, Taken, OWN),
         (OUTDATED, EXTEND, ForeignForever, OUTDATED),
@@ -77,7 +77,7 @@ async fn a_foreign_value_is_reported_with_its_expiry_and_is_not_extended() -> Re
 async fn a_claim_reports_a_term_that_is_not_known_to_be_over_and_leaves_its_key() -> Result<()> {
     let (redis, store) = start().await?;
     ask(&store, "key", i64::MAX - 1, CLAIM).await?;
-    let reply = ask(&store, "key", i64::MAX, KeyOperation::Claim(LEASE, Token(7))).await?;
+    let reply = ask(&store, "key", i64::MAX, KeyOperation::Claim(LEASE, Some(Token(7)))).await?;
     assert!(matches!(reply, OtherTerm(token, left) if token.0 == i64::MAX - 1 && left <= LEASE), "{reply:?}");
     assert_eq!(redis.get("key").await?, Some(format!("tenure:uid:{}", i64::MAX - 1)));
     Ok(())
@@ -86,9 +86,9 @@ async fn a_claim_reports_a_term_that_is_not_known_to_be_over_and_leaves_its_key(
 #[tokio::test]
 async fn a_renewal_extends_the_key_and_a_late_one_never_shortens_it() -> Result<()> {
     let (redis, store) = start().await?;
-    ask(&store, "key", 1, KeyOperation::Claim(LEASE / 4, Token::NONE)).await?;
+    ask(&store, "key", 1, KeyOperation::Claim(LEASE / 4, None)).await?;
     assert!(expiry(&redis, "key").await? <= LEASE / 4);
-    for operation in [RENEW, KeyOperation::Claim(LEASE / 4, Token::NONE)] {
+    for operation in [RENEW, KeyOperation::Claim(LEASE / 4, None)] {
         assert_eq!(ask(&store, "key", 1, operation).await?, Kept);
         assert!(expiry(&redis, "key").await? > LEASE / 2);
     }

@@ -10,7 +10,7 @@ use tenure_rules::{KeyOperation, KeyReply, KeyRequest, Note, StoreFault};
 
 /// Long enough that no key expires during a test.
 pub const LEASE: Duration = Duration::from_mins(10);
-pub const CLAIM: KeyOperation = KeyOperation::Claim(LEASE, Token::NONE);
+pub const CLAIM: KeyOperation = KeyOperation::Claim(LEASE, None);
 pub const RENEW: KeyOperation = KeyOperation::Renew(LEASE);
 pub const EXTEND: KeyOperation = KeyOperation::Extend(LEASE);
 pub const BOARD: &str = "tenure:test:replicas";
@@ -31,7 +31,7 @@ pub fn batch(count: usize, operation: KeyOperation) -> Vec<KeyRequest> {
 }
 
 pub fn note(from: &str) -> Note {
-    Note { from: from.to_owned(), heartbeat: None, answer: None, sightings: Vec::new() }
+    Note { from: from.to_owned(), request: None, pledge: None, sightings: Vec::new() }
 }
 
 pub async fn ask(store: &Store, key: &str, token: i64, operation: KeyOperation) -> Result<KeyReply> {

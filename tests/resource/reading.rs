@@ -81,7 +81,7 @@ async fn kubectl_waits_for_a_holder_and_shows_it() -> Result<()> {
 
     lab.ready_pods(&["web-0"]).await?;
     lab.kubectl(&["wait", "dlock/leader", "--for=condition=Held", "--timeout=50s"]).await?.success()?;
-    let token = lab.status("leader").await?.last_issued().to_string();
+    let token = lab.status("leader").await?.last_issued().unwrap().to_string();
     let table = lab.kubectl(&["get", "dlock", "--output=wide"]).await?.success()?;
     let rows: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
     assert_eq!(rows[0], ["NAME", "HOLDER", "TOKEN", "REASON", "AGE", "MODE", "SLOTS", "MESSAGE"]);

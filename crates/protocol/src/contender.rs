@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::{Cause, Epoch, Moment, Notice, Promise, Report, Stance, Token};
+use crate::{Cause, Epoch, Moment, Notice, Promise, Report, Stance, Token, rule};
 
 /// Kept back from each lease, so that killed work is gone before the controller's promise ends.
 const TIME_TO_DIE: Duration = Duration::from_millis(100);
@@ -66,7 +66,8 @@ impl Held {
 #[derive(Debug)]
 pub struct Contender {
     state: State,
-    finished: Token,
+    /// No work runs, or will ever run, under this token or a lower one.
+    finished: Option<Token>,
     last_sent: Moment,
     effects: VecDeque<Effect>,
 }
@@ -97,7 +98,8 @@ impl Holding {
     }
 
     fn heartbeat_interval(&self) -> Duration {
-        LONGEST_HEARTBEAT_INTERVAL.min(self.lease / HEARTBEATS_PER_LEASE)
+        let interval = LONGEST_HEARTBEAT_INTERVAL.min(self.lease / HEARTBEATS_PER_LEASE);
+        rule!("heartbeats-are-frequent", interval, self.lease / 3)
     }
 
     fn warn_at(&self) -> Moment {
@@ -107,24 +109,21 @@ impl Holding {
 
 /// The end of a promise, early enough for a controller whose clock runs fast.
 fn safe_until(promise: &Promise) -> Moment {
-    promise.from + promise.lease - promise.lease / 50 - TIME_TO_DIE
+    let drift = rule!("agent-allows-for-drift", promise.lease / 50);
+    promise.from + promise.lease - drift - rule!("agent-allows-time-to-die", TIME_TO_DIE)
 }
 
 impl Default for Contender {
     fn default() -> Self {
-        Self {
-            state: State::Idle,
-            finished: Token::NONE,
-            last_sent: Moment::default(),
-            effects: VecDeque::new(),
-        }
+        Self { state: State::Idle, finished: None, last_sent: Moment::LONG_AGO, effects: VecDeque::new() }
     }
 }
 
 impl Contender {
     /// Asks for a term. Call it only when no work runs: it releases the term before.
     pub fn acquire(&mut self, now: Moment) {
-        self.finish(now, State::Waiting(self.next_send(now)));
+        let since = rule!("grant-that-was-given-up-never-starts", self.next_send(now), Moment::LONG_AGO);
+        self.finish(now, State::Waiting(since));
     }
 
     /// Releases the term, or stops waiting for one. Call it only when no work runs.
@@ -134,7 +133,7 @@ impl Contender {
 
     fn finish(&mut self, now: Moment, next: State) {
         if let State::Holding(Holding { term: Held { token, .. }, .. }) | State::Lapsed(token) = self.state {
-            self.finished = token;
+            self.finished = Some(token);
         }
         self.state = next;
         self.report(now);
@@ -164,7 +163,7 @@ impl Contender {
     /// Takes a message from any replica.
     pub fn handle(&mut self, now: Moment, notice: &Notice) {
         // A promise that is read after the deadline must find the term already lapsed.
-        self.tick(now);
+        rule!("lapsed-term-never-resumes", self.tick(now));
         match *notice {
             Notice::Probe => self.report(now),
             Notice::Granted(promise) if matches!(self.state, State::Waiting(since) if promise.from >= since) =>
@@ -172,7 +171,10 @@ impl Contender {
                 self.start(now, &promise);
             }
             Notice::Withdrawn { token } => self.withdraw(now, token),
-            Notice::Granted(promise) | Notice::Renewed(promise) => self.extend(now, &promise),
+            Notice::Granted(promise) | Notice::Renewed(promise) => {
+                let from = rule!("lease-counts-from-sending", promise.from, self.last_sent);
+                self.extend(now, &Promise { from, ..promise });
+            }
             Notice::Stop { epoch, token, cause, restartable } => {
                 self.stop(now, epoch, token, Drain { cause, restartable });
             }
@@ -181,7 +183,8 @@ impl Contender {
     }
 
     fn start(&mut self, now: Moment, promise: &Promise) {
-        if promise.token <= self.finished || promise.from > self.last_sent {
+        let is_finished = rule!("finished-token-never-starts", Some(promise.token) <= self.finished);
+        if is_finished || promise.token < Token::FIRST || promise.from > self.last_sent {
             return;
         }
         let held = Holding::new(promise);
@@ -195,7 +198,8 @@ impl Contender {
 
     fn extend(&mut self, now: Moment, promise: &Promise) {
         let State::Holding(held) = &mut self.state else { return };
-        if promise.token != held.term.token || promise.epoch < held.epoch || promise.from > self.last_sent {
+        let is_outdated = rule!("agent-ignores-earlier-actives", promise.epoch < held.epoch);
+        if promise.token != held.term.token || is_outdated || promise.from > self.last_sent {
             return;
         }
         if safe_until(promise) > held.term.until {
@@ -224,7 +228,7 @@ impl Contender {
 
     fn withdraw(&mut self, now: Moment, token: Token) {
         if matches!(self.state, State::Idle | State::Waiting(_)) {
-            self.finished = self.finished.max(token);
+            self.finished = self.finished.max(Some(token));
         }
         self.report(now);
     }
@@ -235,6 +239,7 @@ impl Contender {
         if now >= held.term.until {
             let term = Held { validity: Validity::Lapsed, ..held.term };
             self.state = State::Lapsed(term.token);
+            rule!("release-waits-for-the-work", (), self.finished = Some(term.token));
             return self.effects.push_back(Effect::Hold(term));
         }
         if now >= held.warn_at() && held.term.validity == Validity::Renewed {

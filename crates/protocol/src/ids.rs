@@ -70,14 +70,14 @@ impl fmt::Display for LockId {
 }
 
 /// A fencing token. Each term of a lock has a higher one than every term before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Token(pub i64);
 
 impl Token {
-    /// Below every token that is ever issued.
-    pub const NONE: Self = Self(0);
+    /// No lower token is ever issued.
+    pub const FIRST: Self = Self(1);
 
     /// The token `steps` above this one.
     #[must_use]
@@ -89,5 +89,53 @@ impl Token {
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// Names one period in which one replica is the active. Later periods compare higher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Epoch(i64);
+
+impl Epoch {
+    /// The epoch whose tokens are all above `base`.
+    pub const fn with_base(base: Token) -> Self {
+        Self(base.0)
+    }
+
+    /// Every token that is issued in this epoch is above this one.
+    pub fn base(self) -> Token {
+        Token(self.0)
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Serializes a token or an epoch that may be absent. The protocol and the stored formats have 0 for that.
+pub mod zero_for_none {
+    use serde::de::IntoDeserializer;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    /// Writes 0 for `None`.
+    pub fn serialize<T: Serialize, S: Serializer>(
+        value: &Option<T>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        match value {
+            Some(value) => value.serialize(serializer),
+            None => serializer.serialize_i64(0),
+        }
+    }
+
+    /// Reads `None` for a number that is not positive.
+    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<T>, D::Error> {
+        let number = Some(i64::deserialize(from)?).filter(|number| *number > 0);
+        number.map(|number| T::deserialize(number.into_deserializer())).transpose()
     }
 }

@@ -7,10 +7,12 @@ pub mod contender;
 pub mod frames;
 mod ids;
 mod messages;
+pub mod mutants;
 mod time;
 
 pub use ids::{
-    AgentId, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid, Token,
+    AgentId, Epoch, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid, Token,
+    zero_for_none,
 };
-pub use messages::{Cause, Epoch, Notice, ObstacleKind, Promise, Report, Stance};
+pub use messages::{Cause, Notice, ObstacleKind, Promise, Report, Stance};
 pub use time::{Moment, millis};

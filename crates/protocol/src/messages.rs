@@ -7,11 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Moment, PodName, Token, millis};
-
-/// Names one period in which one replica is the active. Later periods compare higher, and every
-/// token issued in a period is above its epoch.
-pub type Epoch = Token;
+use crate::{Epoch, Moment, PodName, Token, millis, zero_for_none};
 
 /// An agent's whole state. A holder repeats it as its heartbeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +17,8 @@ pub struct Report {
     /// What the agent is doing.
     pub stance: Stance,
     /// No work runs, or will ever run, under this token or a lower one. Raising it releases a term.
-    pub finished: Token,
+    #[serde(with = "zero_for_none")]
+    pub finished: Option<Token>,
 }
 
 /// What an agent is doing.

@@ -6,11 +6,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// A reading of one process's monotonic clock, in microseconds. It means nothing to another machine.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Moment(u64);
 
 impl Moment {
+    /// The clock's zero, for a deadline that is due at once.
+    pub const LONG_AGO: Self = Self(0);
+
     /// The moment `elapsed` after the clock's zero.
     pub fn from_origin(elapsed: Duration) -> Self {
         Self(0) + elapsed

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use tenure_protocol::{Epoch, Moment};
+use tenure_protocol::{Epoch, LockId, NodeName, rule};
 
-use super::authority::{Authority, Grip};
-use super::budget::Budget;
-use super::pods::NamespacePods;
-use super::sightings::Sightings;
-use crate::api::NodeName;
-use crate::{Action, ListId, Now, Settings};
+use crate::authority::{Authority, Strength};
+use crate::budget::Budget;
+use crate::pods::NamespacePods;
+use crate::sightings::Sightings;
+use crate::{Action, Announcement, ListId, Lock, Mark, News, Now, Pod, Settings, WaitId};
 
 pub struct Context<'a> {
     pub now: Now,
+    pub id: &'a LockId,
     pub settings: &'a Settings,
     pub pods: &'a NamespacePods,
     pub cordoned: &'a BTreeSet<NodeName>,
@@ -21,36 +21,47 @@ pub struct Context<'a> {
     pub budget: &'a mut Budget,
     pub actions: &'a mut VecDeque<Action>,
     pub waits_begun: &'a mut u64,
-    pub epoch: Epoch,
-    pub grip: Grip,
-    /// The latest list of locks and pods that was asked for: at the takeover, or after losing touch with the API server.
+    /// `None` on a standby.
+    pub epoch: Option<Epoch>,
+    pub strength: Strength,
+    /// The latest list of locks and pods that was asked for.
     pub list: ListId,
-    /// That list has arrived.
-    pub synced: bool,
-    /// That is so for some namespace, if not for this one, which may not be watched at all.
-    pub any_synced: bool,
-    /// The budget has called this lock.
+    /// That list has arrived for this lock's namespace.
+    pub is_listed: bool,
+    /// It has arrived for some namespace. This lock's may not be watched at all.
+    pub any_is_listed: bool,
+    /// The lock has reached the front of the budget's queue.
     pub has_turn: bool,
-    /// When the lock must be reviewed again.
-    pub wake: Option<Moment>,
 }
 
 impl Context<'_> {
-    /// Whether the replica may end terms, grant them and write to the API server.
-    pub fn may_decide(&self) -> bool {
-        self.grip == Grip::Leased && self.synced
+    /// Whether the replica may renew running terms.
+    pub fn has_authority(&self) -> bool {
+        self.strength != Strength::None
     }
 
-    /// Whether `moment` has come. If not, the lock is reviewed when it does.
-    pub fn reached(&mut self, moment: Moment) -> bool {
-        let reached = self.now.moment >= moment;
-        if !reached {
-            self.wake = Some(self.wake.map_or(moment, |wake| wake.min(moment)));
-        }
-        reached
+    /// Whether the replica may end terms, grant them and write to the API server.
+    pub fn may_decide(&self) -> bool {
+        rule!("extension-decides-nothing", self.strength == Strength::Leased, self.has_authority())
+            && rule!("decides-only-after-a-consistent-read", self.is_listed, true)
+    }
+
+    /// What this pod carries for this lock.
+    pub fn mark_of<'p>(&self, pod: &'p Pod) -> Option<&'p Mark> {
+        pod.mark(&self.id.name)
+    }
+
+    pub fn next_wait(&mut self) -> WaitId {
+        *self.waits_begun += 1;
+        WaitId(*self.waits_begun)
     }
 
     pub fn emit(&mut self, action: Action) {
         self.actions.push_back(action);
+    }
+
+    pub fn announce(&mut self, lock: Option<&Lock>, news: News) {
+        let uid = lock.map(|lock| lock.uid.clone());
+        self.emit(Action::Announce(Box::new(Announcement { lock: self.id.clone(), uid, news })));
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tenure_protocol::{Cause, Notice, Report};
 
 use crate::api::{AgentId, LockId, LockStatus, LockUid, Namespace, NodeName, PodName, PodUid, Token};
-use crate::{LeaseRecord, LeaseView, Lock, Mark, Note, Pod, Version};
+use crate::{LeaseRecord, LeaseView, Lock, Mark, Note, Pod, StoreFault, Version};
 
 /// Something that happened.
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ pub enum Input {
     /// Answers [`Action::WriteMark`].
     MarkWritten(MarkWrite, Outcome<Box<Pod>>),
     /// Answers [`Action::Key`].
-    KeyDone(KeyRequest, Result<KeyReply, crate::StoreFault>),
+    KeyDone(KeyRequest, Result<KeyReply, StoreFault>),
     /// A watch showed the controller's Lease. This only saves time.
     LeaseSeen(Box<LeaseView>),
     /// Answers [`Action::ReadLease`] or [`Action::WriteLease`].
@@ -174,7 +174,7 @@ pub struct KeyRequest {
 pub enum KeyOperation {
     /// For a grant: take a key that is missing or has this token, whose term is known to be over; or extend the
     /// term's own value.
-    Claim(Duration, Token),
+    Claim(Duration, Option<Token>),
     /// For a running term: take a key that is missing or has a lower token, or extend the term's own value.
     Renew(Duration),
     /// For a shared key: extend the term's own value, and never set one.

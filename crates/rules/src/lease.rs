@@ -3,15 +3,20 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tenure_protocol::{Epoch, Moment, millis};
+use tenure_protocol::{Epoch, Moment, millis, zero_for_none};
 
 use crate::api::Token;
-use crate::{Sighting, Version};
+use crate::{Now, Sighting, Version};
+
+/// Bounds the Lease while dead standbys cannot be told from live ones.
+const MAX_STANDBYS: usize = 8;
+/// Room for the tokens that the wall clock, or a storm of grants, will ask for before the next renewal.
+const TOKENS_PER_RENEWAL: i64 = 2000;
 
 /// One controller process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peer {
-    /// Random for each process: a restarted replica remembers none of its promises.
+    /// Random for each process: a restarted replica remembers none of its pledges.
     pub id: String,
     /// Where agents reach it, as `IP:PORT`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -33,19 +38,21 @@ pub struct LeaseView {
 pub struct LeaseRecord {
     /// The active; `None` once it has yielded.
     pub active: Option<Peer>,
-    /// The active's epoch; [`Token::NONE`] in a Lease that has just been created, and says nothing yet.
-    pub epoch: Epoch,
+    /// The active's epoch; `None` in a placeholder: a Lease that has just been created, and says nothing yet.
+    #[serde(with = "zero_for_none")]
+    pub epoch: Option<Epoch>,
     /// Counts the active's writes. Standbys write too, so the version does not show that it lives.
     pub renewals: u64,
-    /// No token above this has been issued.
-    pub ceiling: Token,
+    /// No token above this has been issued. `None` in a placeholder whose creator knows of no token.
+    #[serde(with = "zero_for_none")]
+    pub ceiling: Option<Token>,
     /// How long one renewal or extension gives authority for.
     #[serde(rename = "authorityMs", with = "millis")]
     pub authority: Duration,
     /// How long after a renewal the active may go on by extensions.
     #[serde(rename = "extensionLimitMs", with = "millis")]
     pub extension_limit: Duration,
-    /// The replicas whose promises an extension needs. Only the active changes this.
+    /// The replicas whose pledges an extension needs. Only the active changes this.
     pub standbys: Vec<Peer>,
     /// Replicas that ask to be listed as standbys.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -88,16 +95,49 @@ pub struct Challenge {
 /// A period in which silence from an agent does not show that its term has lapsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quarantine {
-    /// It covers terms with tokens below this.
-    pub before: Epoch,
+    /// The terms that an earlier active may be renewing.
+    #[serde(rename = "before")]
+    pub covers: Coverage,
     /// How long it goes on, from the moment that this was written.
     #[serde(rename = "remainingMs", with = "millis")]
     pub remaining: Duration,
 }
 
-impl Quarantine {
-    /// The value of `before` until an active has read which terms there are.
-    pub const EVERY_TERM: Token = Token(i64::MAX);
+/// Which terms a quarantine is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Token", into = "Token")]
+pub enum Coverage {
+    /// No active has read yet which terms there are.
+    EveryTerm,
+    /// Those with lower tokens than this.
+    Below(Token),
+}
+
+impl Coverage {
+    const STORED_FOR_EVERY_TERM: Token = Token(i64::MAX);
+
+    /// Whether it includes the term with this token.
+    pub fn includes(self, token: Token) -> bool {
+        match self {
+            Self::EveryTerm => true,
+            Self::Below(limit) => token < limit,
+        }
+    }
+}
+
+impl From<Token> for Coverage {
+    fn from(stored: Token) -> Self {
+        if stored == Self::STORED_FOR_EVERY_TERM { Self::EveryTerm } else { Self::Below(stored) }
+    }
+}
+
+impl From<Coverage> for Token {
+    fn from(coverage: Coverage) -> Self {
+        match coverage {
+            Coverage::EveryTerm => Coverage::STORED_FOR_EVERY_TERM,
+            Coverage::Below(limit) => limit,
+        }
+    }
 }
 
 /// A replica's latest message on the board.
@@ -105,25 +145,39 @@ impl Quarantine {
 pub struct Note {
     /// The replica's id.
     pub from: String,
-    /// From the active: its latest heartbeat.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub heartbeat: Option<Heartbeat>,
-    /// From a standby: the heartbeat after which it promises not to take over for a while.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub answer: Option<Heartbeat>,
+    /// From the active: the pledge that it asks of every standby.
+    #[serde(rename = "heartbeat", default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Pledge>,
+    /// From a standby: the last request that it has agreed to.
+    #[serde(rename = "answer", default, skip_serializing_if = "Option::is_none")]
+    pub pledge: Option<Pledge>,
     /// From a standby: the holders that it hears, and that status does not name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sightings: Vec<Sighting>,
 }
 
-/// The active's request for an extension of its authority.
+/// A standby's word that it will not take over for a while. The active drafts it, and the standby posts it back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Heartbeat {
+pub struct Pledge {
     /// The active's epoch.
     pub epoch: Epoch,
-    /// When it was sent, on the active's clock.
+    /// When the request was sent, on the active's clock.
     pub sent: Moment,
-    /// How long a promise must last.
+    /// How long the pledge lasts.
     #[serde(rename = "authorityMs", with = "millis")]
     pub authority: Duration,
+}
+
+/// Appends the newcomers, and keeps the latest replicas.
+pub fn enlist(list: &mut Vec<Peer>, newcomers: impl IntoIterator<Item = Peer>) {
+    for newcomer in newcomers {
+        if !list.contains(&newcomer) {
+            list.push(newcomer);
+        }
+    }
+    list.drain(..list.len().saturating_sub(MAX_STANDBYS));
+}
+
+pub fn ceiling_above(last: Token, now: Now) -> Token {
+    last.max(now.as_token()).plus(TOKENS_PER_RENEWAL)
 }

@@ -1,18 +1,22 @@
-//! The rules, as pure state machines: inputs and the time go in, actions and the next deadline come out.
+//! Tenure's resource, and the controller's rules as pure state machines: inputs and the time go in, and actions and
+//! the next deadline come out. Nothing here opens a socket or reads a clock, so the simulator runs the code that ships.
 //!
-//! Nothing here opens a socket or reads a clock, so the simulator runs the very code that ships.
+//! docs/architecture.md argues why the rules are safe, and defines the words that they use.
 //!
 //! ```text
-//! Replica            one controller process
-//! ├─ Authority       whether it is the active, and the tokens it may issue
+//! Replica            one controller process. `io` lists all that goes in and comes out
+//! ├─ Authority       whether it is the active, and the tokens that it may issue
+//! ├─ Listing         whether its cache of locks and pods can be trusted
 //! ├─ Pods            every watched pod, indexed by the locks that it concerns
 //! ├─ Budget          API writes in flight, shared fairly between namespaces
-//! ├─ Sightings       holders that status does not name, as the replicas tell each other
-//! └─ Entry           one for each lock name; it outlives the object
-//!    ├─ Session      one for each connected agent
-//!    └─ Duty         only on the active: the terms, a grant in progress, and witnesses of lost terms
-//! agent::Contender   one agent process
+//! ├─ Sightings       witnesses, as the replicas pass them on to each other
+//! └─ Election        one for each lock name: its terms, its grants, its agents and its status
 //! ```
+//!
+//! Read [`rule!("name", code, …)`](tenure_protocol::rule) as `code`. It names a rule, so that the simulator can take
+//! that out and show what goes wrong without it.
+//!
+//! This crate is a part of `tenure`, and may change in any release.
 
 pub mod api;
 mod authority;
@@ -20,8 +24,10 @@ mod budget;
 mod census;
 mod context;
 mod election;
+mod eligibility;
 mod io;
 mod lease;
+mod listing;
 mod pods;
 mod replica;
 mod settings;
@@ -31,15 +37,15 @@ mod time;
 mod view;
 
 pub use census::Census;
-pub use election::{is_candidate, is_eligible, priority};
+pub use eligibility::{is_candidate, is_eligible, priority};
 pub use io::{
     Action, Announcement, Identity, Input, KeyOperation, KeyReply, KeyRequest, LeaseAnswer, ListId,
     MarkWrite, News, NodeSign, Outcome, SessionId, StatusWrite, WaitId,
 };
-pub use lease::{Challenge, Heartbeat, LeaseRecord, LeaseView, Note, Peer, Quarantine, Reach};
+pub use lease::{Challenge, Coverage, LeaseRecord, LeaseView, Note, Peer, Pledge, Quarantine, Reach};
 pub use replica::Replica;
 pub use settings::{Settings, SharedKeyRule};
 pub use sightings::Sighting;
 pub use store_fault::StoreFault;
 pub use time::Now;
-pub use view::{Files, Label, Life, Lock, Mark, Pod, Priority, Record, Version};
+pub use view::{Files, Label, Life, Lock, Mark, Pod, Priority, Record, TokenAnnotation, Version};

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use crate::Peer;
+use tenure_protocol::rule;
+
 use crate::api::{Installation, Namespace, names};
+use crate::{Lock, Peer};
 
 /// The configuration of one replica.
 #[derive(Clone, Debug)]
@@ -28,8 +30,19 @@ pub struct SharedKeyRule {
 }
 
 impl Settings {
+    /// Whether another installation serves this lock.
+    pub(crate) fn leaves_to_another(&self, lock: &Lock) -> bool {
+        let owner = lock.status.installation.as_ref();
+        owner.is_some_and(|owner| rule!("other-installations-are-left-alone", *owner != self.installation))
+    }
+
+    /// Whether the lock asks for a shared key that is not allowed.
+    pub(crate) fn forbids_key_of(&self, lock: &Lock) -> bool {
+        lock.spec.shared_key.as_ref().is_some_and(|key| !self.allows_shared_key(&lock.id.namespace, key))
+    }
+
     /// The longest matching prefix decides, so a broad rule never reaches into a narrower one.
-    pub(super) fn allows_shared_key(&self, namespace: &Namespace, key: &str) -> bool {
+    fn allows_shared_key(&self, namespace: &Namespace, key: &str) -> bool {
         let matching = self.shared_keys.iter().filter(|rule| key.starts_with(&rule.prefix));
         let closest = matching.max_by_key(|rule| (rule.prefix.len(), rule.namespace == *namespace));
         closest.is_some_and(|rule| rule.namespace == *namespace) && !names::is_reserved_key(key)

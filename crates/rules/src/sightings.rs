@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tenure_protocol::{Epoch, Moment};
+use tenure_protocol::{Epoch, Moment, rule};
 
 use crate::api::{AgentId, LockId, PodName, PodUid, Token};
 use crate::{Note, SessionId};
 
 /// Bounds a note.
 const MOST_PASSED_ON: usize = 256;
-/// So that false claims in one namespace leave room for the others.
+/// So that false reports in one namespace leave room for the others.
 const MOST_OF_ONE_NAMESPACE: usize = 64;
 /// Several heartbeats, so that one which is late leaves no gap.
 const KEPT_FOR: Duration = Duration::from_secs(2);
@@ -51,7 +51,9 @@ impl Sightings {
         let Some(sighting) = sighting else { return };
         let neighbours =
             self.own.values().filter(|(it, _)| it.lock.namespace == sighting.lock.namespace).count();
-        if self.own.len() < MOST_PASSED_ON && neighbours < MOST_OF_ONE_NAMESPACE {
+        if rule!("standby-passes-witnesses-on", self.own.len() < MOST_PASSED_ON)
+            && neighbours < MOST_OF_ONE_NAMESPACE
+        {
             self.own.insert(session, (sighting, now));
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenure_protocol::Moment;
+use tenure_protocol::{Moment, Token, rule};
 
 /// Both clocks, read together.
 #[derive(Clone, Copy, Debug)]
@@ -14,9 +14,21 @@ pub struct Now {
     pub wall: Timestamp,
 }
 
+impl Now {
+    /// The wall clock as a token: Unix milliseconds.
+    pub(crate) fn as_token(self) -> Token {
+        Token(self.wall.as_millisecond())
+    }
+
+    /// The wall clock as Kubernetes keeps it.
+    pub(crate) fn whole_seconds(self) -> Timestamp {
+        Timestamp::from_second(self.wall.as_second()).unwrap_or(self.wall)
+    }
+}
+
 /// How long to wait on this clock to be sure that `duration` has passed on one that runs 1% apart.
 pub fn outlast(duration: Duration) -> Duration {
-    duration.saturating_add(duration / 50)
+    duration.saturating_add(rule!("replicas-allow-for-drift", duration / 50))
 }
 
 /// The inverse of [`outlast`]: what is left of a wait, for a clock that will add its own margin.

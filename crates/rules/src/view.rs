@@ -1,6 +1,9 @@
 //! Locks and pods, cut down to the fields that the rules use.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
+use tenure_protocol::zero_for_none;
 
 use crate::api::{
     AgentId, Installation, Labels, LockId, LockName, LockSpec, LockStatus, LockUid, Namespace, NodeName,
@@ -14,7 +17,7 @@ pub type Version = u64;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lock {
     /// Its namespace and name.
-    pub key: LockId,
+    pub id: LockId,
     /// Its UID.
     pub uid: LockUid,
     /// Its `resourceVersion`.
@@ -27,6 +30,13 @@ pub struct Lock {
     pub spec: LockSpec,
     /// Its status; the default if it has none.
     pub status: LockStatus,
+}
+
+impl Lock {
+    /// The lease that new terms get.
+    pub fn lease(&self) -> Duration {
+        Duration::from_secs(self.spec.lease_duration_seconds.into())
+    }
 }
 
 /// A pod as the API server has it.
@@ -70,7 +80,7 @@ impl Pod {
     }
 
     /// Whether the two differ in nothing but their version and marks.
-    pub(super) fn has_same_facts(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_facts(&self, other: &Self) -> bool {
         (&self.uid, &self.node, &self.labels, self.priority)
             == (&other.uid, &other.node, &other.labels, other.priority)
             && (self.life, self.terminating, self.files) == (other.life, other.terminating, other.files)
@@ -122,10 +132,29 @@ impl Default for Priority {
 pub struct Mark {
     /// The label, which Services select.
     pub label: Label,
-    /// The token annotation; [`Token::NONE`] if it is not a number.
-    pub token: Option<Token>,
+    /// The token annotation.
+    pub token: TokenAnnotation,
     /// The record annotation, if it can be read.
     pub record: Option<Box<Record>>,
+}
+
+/// The state of a lock's token annotation on a pod.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TokenAnnotation {
+    /// The pod does not have it.
+    #[default]
+    Absent,
+    /// It shows this token.
+    Of(Token),
+    /// It is not a number.
+    Malformed,
+}
+
+impl TokenAnnotation {
+    /// The token that it shows.
+    pub fn get(self) -> Option<Token> {
+        if let Self::Of(token) = self { Some(token) } else { None }
+    }
 }
 
 /// The state of a lock's label on a pod.
@@ -151,8 +180,9 @@ pub struct Record {
     pub pod_uid: PodUid,
     /// The term's slot.
     pub slot: u8,
-    /// The term's token; [`Token::NONE`] for a label that Tenure did not put there.
-    pub token: Token,
+    /// The term's token; `None` for a stray, whose label Tenure did not put there.
+    #[serde(with = "zero_for_none")]
+    pub token: Option<Token>,
     /// The term's lease.
     pub lease_duration_seconds: u32,
     /// The agent, in mode `Agent`.

@@ -220,7 +220,7 @@ impl Attempt {
     /// Other slots may change hands meanwhile, so the wanted pod counts first, then the freed slot.
     fn successor<'a>(&self, status: &'a LockStatus, before: &LockStatus) -> Option<&'a TermStatus> {
         let last_issued = before.last_issued();
-        let granted = status.terms.iter().filter(|term| term.token > last_issued);
+        let granted = status.terms.iter().filter(|term| Some(term.token) > last_issued);
         let rank =
             |term: &&TermStatus| (Some(&term.pod) == self.request.to.as_ref(), term.slot == self.term.slot);
         let was_free = |slot| before.terms.iter().all(|term| term.slot != slot);

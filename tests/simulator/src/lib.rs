@@ -19,6 +19,7 @@ macro_rules! note {
 mod checks;
 mod dice;
 mod models;
+pub mod mutants;
 mod scenarios;
 mod trace;
 mod world;
@@ -37,6 +38,8 @@ use world::World;
 pub struct Options {
     /// Keep a trace. This does not change the run.
     pub trace: bool,
+    /// Take this rule out.
+    pub without: Option<&'static str>,
 }
 
 /// What came of one seed.
@@ -54,6 +57,7 @@ pub struct Run {
 
 /// Runs one seed.
 pub fn run(seed: u64, options: Options) -> Run {
+    tenure_protocol::mutants::take_out(options.without);
     let mut world = World::new(seed, options);
     if catch_unwind(AssertUnwindSafe(|| scenarios::play(&mut world))).is_err() {
         world.fail(Check::Panic, "see the message above".to_owned());

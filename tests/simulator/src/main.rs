@@ -1,10 +1,13 @@
-//! Runs many seeds, or traces one.
+//! Runs many seeds, traces one, or finds those that catch mutants.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use tenure_simulator::mutants::{self, Catch};
 use tenure_simulator::{Options, excuse_names, fault_names, run};
 
 const TRACE_LINES_SHOWN: usize = 60;
@@ -24,19 +27,56 @@ struct Arguments {
     /// List every failing seed, with no trace, instead of stopping at the first.
     #[arg(long)]
     keep_going: bool,
+    /// With --seed: take this rule out.
+    #[arg(long, value_name = "RULE", requires = "seed")]
+    without: Option<String>,
+    /// Take each rule out in turn, find a seed that then fails, and record it in mutants.txt.
+    #[arg(long, conflicts_with_all = ["seed", "keep_going"])]
+    mutants: bool,
 }
 
-fn main() -> ExitCode {
+fn main() -> io::Result<ExitCode> {
     let arguments = Arguments::parse();
-    let passed = match arguments.seed {
-        Some(seed) => replay(seed, usize::MAX),
-        None => sweep(&arguments),
+    let seeds = arguments.from..arguments.from.saturating_add(arguments.seeds);
+    let passed = match (arguments.seed, arguments.without) {
+        (_, Some(rule)) if !mutants::named_rules()?.contains(&rule) => {
+            eprintln!("no rule is named {rule}: mutants.txt lists them");
+            false
+        }
+        (Some(seed), rule) => replay(seed, rule.map(|rule| &*rule.leak()), usize::MAX),
+        (None, _) if arguments.mutants => catch_mutants(seeds)?,
+        (None, _) => sweep(seeds, arguments.keep_going),
     };
-    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn replay(seed: u64, most_lines: usize) -> bool {
-    let run = run(seed, Options { trace: true });
+fn catch_mutants(seeds: Range<u64>) -> io::Result<bool> {
+    // Many mutants trip an assertion on some seeds, which the search passes over.
+    std::panic::set_hook(Box::new(|_| {}));
+    let (rules, recorded) = (mutants::named_rules()?, mutants::recorded()?);
+    let mut catches = BTreeMap::new();
+    for rule in &rules {
+        let search =
+            |first: Option<u64>| mutants::search(rule.clone().leak(), first.into_iter().chain(seeds.clone()));
+        let catch = match recorded.get(rule) {
+            Some(Catch::Scenario) => Some(Catch::Scenario),
+            Some(Catch::Seed(seed, _)) => search(Some(*seed)),
+            None => search(None),
+        };
+        match catch {
+            Some(Catch::Seed(seed, check)) => println!("{rule:44} seed {seed} fails {check}"),
+            Some(Catch::Scenario) => println!("{rule:44} a scenario"),
+            None => println!("{rule:44} NOT CAUGHT: try more seeds, add a scenario, or remove the rule"),
+        }
+        catches.extend(catch.map(|catch| (rule.clone(), catch)));
+    }
+    mutants::record(&catches)?;
+    println!("{} of {} mutants are caught", catches.len(), rules.len());
+    Ok(catches.len() == rules.len())
+}
+
+fn replay(seed: u64, without: Option<&'static str>, most_lines: usize) -> bool {
+    let run = run(seed, Options { trace: true, without });
     let skipped = run.trace.lines().count().saturating_sub(most_lines);
     run.trace.lines().skip(skipped).for_each(|line| println!("{line}"));
     if skipped > 0 {
@@ -45,19 +85,19 @@ fn replay(seed: u64, most_lines: usize) -> bool {
     run.violation.inspect(|violation| println!("seed {seed} fails {violation}")).is_none()
 }
 
-fn sweep(arguments: &Arguments) -> bool {
+fn sweep(seeds: Range<u64>, keep_going: bool) -> bool {
     let started = Instant::now();
     let mut counts: BTreeMap<_, u64> = fault_names().chain(excuse_names()).map(|name| (name, 0)).collect();
     let (mut simulated, mut failures) = (Duration::ZERO, 0);
-    for seed in arguments.from..arguments.from.saturating_add(arguments.seeds) {
+    for seed in seeds.clone() {
         let run = run(seed, Options::default());
         simulated += run.simulated;
         for (name, count) in run.counts {
             *counts.entry(name).or_default() += count;
         }
         let Some(violation) = run.violation else { continue };
-        if !arguments.keep_going {
-            replay(seed, TRACE_LINES_SHOWN);
+        if !keep_going {
+            replay(seed, None, TRACE_LINES_SHOWN);
             return false;
         }
         println!("seed {seed} fails {violation}");
@@ -67,6 +107,6 @@ fn sweep(arguments: &Arguments) -> bool {
         println!("{count:>10}  {name}");
     }
     let (hours, took) = (simulated.as_secs_f64() / 3600.0, started.elapsed());
-    println!("{} seeds, {failures} failed: {hours:.1} simulated hours in {took:.1?}", arguments.seeds);
+    println!("{} seeds, {failures} failed: {hours:.1} simulated hours in {took:.1?}", seeds.count());
     failures == 0
 }

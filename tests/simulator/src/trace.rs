@@ -1,9 +1,9 @@
 //! Short descriptions for the trace. Routine heartbeats and renewals are left out.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 use tenure_protocol::{Notice, Stance};
-use tenure_rules::api::{ConditionType, LockStatus};
+use tenure_rules::api::{ConditionType, LockStatus, Token};
 use tenure_rules::{Action, Input, KeyOperation, LeaseRecord, Mark, Outcome, Pod};
 
 use crate::world::{SECOND, World};
@@ -16,6 +16,10 @@ impl World {
     }
 }
 
+pub fn number(number: Option<impl Display>) -> String {
+    number.map_or("none".to_owned(), |number| format!("#{number}"))
+}
+
 pub fn status(status: &LockStatus) -> String {
     let terms = status.terms.iter().map(|term| {
         let orphaned = if term.orphaned { " orphaned" } else { "" };
@@ -26,7 +30,8 @@ pub fn status(status: &LockStatus) -> String {
 }
 
 pub fn mark(mark: &Mark) -> String {
-    let record = mark.record.as_ref().map_or("no record".to_owned(), |it| format!("record #{}", it.token));
+    let record =
+        mark.record.as_ref().map_or("no record".to_owned(), |it| format!("record {}", number(it.token)));
     format!("label {:?}, {record}", mark.label)
 }
 
@@ -41,9 +46,9 @@ pub fn lease(record: &LeaseRecord) -> String {
     let active = record.active.as_ref().map_or("nobody", |member| &member.id);
     let standbys: Vec<_> = record.standbys.iter().map(|member| member.id.as_str()).collect();
     let challenge = record.challenge.as_ref().map(|it| format!(", challenged by {}", it.from));
-    let quarantine = record.quarantine.map(|it| format!(", quarantine before #{}", it.before));
+    let quarantine = record.quarantine.map(|it| format!(", quarantine before #{}", Token::from(it.covers)));
     let extras: String = challenge.into_iter().chain(quarantine).collect();
-    format!("{active} in epoch #{}, standbys [{}]{extras}", record.epoch, standbys.join(" "))
+    format!("{active} in epoch {}, standbys [{}]{extras}", number(record.epoch), standbys.join(" "))
 }
 
 fn outcome<T>(outcome: &Outcome<T>) -> &'static str {
@@ -69,7 +74,7 @@ pub fn input(input: &Input) -> Option<String> {
         }
         Input::Connected(id, identity) => format!("{} connects as session {}", identity.agent, id.0),
         Input::Report(id, report) if !matches!(report.stance, Stance::Holding { .. }) => {
-            format!("session {} is {:?}, finished #{}", id.0, report.stance, report.finished)
+            format!("session {} is {:?}, finished {}", id.0, report.stance, number(report.finished))
         }
         Input::Synced(..)
         | Input::WatchLost

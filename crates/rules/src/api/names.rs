@@ -80,7 +80,7 @@ impl Handover {
             None => (text, None),
         };
         let token = Token(token.trim().parse().ok()?);
-        (token > Token::NONE).then_some(Self { token, to })
+        (token >= Token::FIRST).then_some(Self { token, to })
     }
 }
 

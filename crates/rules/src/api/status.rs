@@ -46,10 +46,14 @@ impl LockStatus {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    /// Whether one of its terms has this token.
+    pub fn names(&self, token: Option<Token>) -> bool {
+        self.terms.iter().any(|term| Some(term.token) == token)
+    }
+
     /// The highest token that this status accounts for.
-    pub fn last_issued(&self) -> Token {
-        let tokens = self.terms.iter().map(|term| term.token).chain(self.token).chain(self.highest_token);
-        tokens.max().unwrap_or(Token::NONE)
+    pub fn last_issued(&self) -> Option<Token> {
+        self.terms.iter().map(|term| term.token).chain(self.token).chain(self.highest_token).max()
     }
 }
 

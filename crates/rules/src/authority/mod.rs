@@ -1,106 +1,68 @@
 //! Which replica is the active.
 //!
-//! Authority runs for [`AUTHORITY`] from when a request was sent. Renewing the Lease gives all of it.
-//! When the API server is down, promises from every listed standby give enough to keep terms alive.
+//! Authority lasts for [`AUTHORITY`], counted from when the request for it was sent. A standby counts the same time
+//! from when it saw the result, which is later. So the active's authority always ends before a standby takes over.
+//!
+//! ```text
+//! Authority        sends one request for the Lease at a time, and posts to the board
+//! ├─ KnownLease    what this process has seen of the Lease, and whether etcd has gone back
+//! ├─ Contacts      whether it is in touch with Redis and with agents
+//! ├─ Standby       applies, pledges, challenges and takes over
+//! └─ Active        only on the active: renews, counts pledges and issues tokens
+//!    └─ Quarantined   while a predecessor may still be renewing terms
+//! ```
 
 mod active;
+mod contacts;
+mod known_lease;
+mod quarantine;
 mod standby;
-mod streak;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use active::Active;
-use standby::Standby;
-use streak::Streak;
-use tenure_protocol::{Epoch, Moment};
+pub use active::{Continuity, Strength};
+use contacts::Contacts;
+use known_lease::{KnownLease, Progress};
+use standby::{Standby, Step};
+use tenure_protocol::{Epoch, Moment, Token, rule};
 
-use super::sightings::Sightings;
-use crate::api::Token;
-use crate::{Action, LeaseAnswer, LeaseRecord, LeaseView, Note, Now, Peer, Reach, Version};
+use crate::sightings::Sightings;
+use crate::{Action, LeaseAnswer, LeaseRecord, LeaseView, Note, Now, Peer, Version};
 
 const AUTHORITY: Duration = Duration::from_secs(2);
 const POST_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a holder takes to find a replica that has just started, and to report to it.
 const TIME_TO_BE_FOUND: Duration = Duration::from_secs(3);
-/// Bounds the Lease while dead standbys cannot be told from live ones.
-const MAX_STANDBYS: usize = 8;
-
-/// How much a replica may do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Grip {
-    /// Nothing.
-    #[default]
-    None,
-    /// Renew running terms. A quarantined successor may exist, so it must not end or grant any.
-    Extended,
-    /// Everything: no successor can exist yet.
-    Leased,
-}
+/// An agent chooses which replica it talks to, and must not be able to keep the role moving.
+const LEAST_TIME_BETWEEN_YIELDS_FOR_AGENTS: Duration = Duration::from_mins(1);
 
 pub struct Authority {
     me: Peer,
-    extension_limit: Duration,
-    /// When it first read the Lease.
-    started: Option<Moment>,
     lease: KnownLease,
+    contacts: Contacts,
     active: Option<Active>,
     standby: Standby,
     request: Option<Request>,
+    /// No request for the Lease is sent before this.
     retry_at: Moment,
-    posting: bool,
     post_at: Moment,
-    store: Streak,
-    agents: Streak,
-    concede_for_agents_at: Moment,
-    leaving: bool,
-    left: bool,
+    posting: bool,
+    yielded_for_agents: Option<Moment>,
+    life: Life,
 }
 
-/// The latest that this process knows of the Lease.
-#[derive(Default)]
-struct KnownLease {
-    /// `None` if it is missing.
-    version: Option<Version>,
-    record: Option<LeaseRecord>,
-    /// When this process first saw the current renewal; `None` before its first read.
-    still_since: Option<Moment>,
-    /// When the last request was sent, if the API server has answered it and has not been lost since.
-    confirmed_at: Option<Moment>,
-    /// This, the epoch and the ceiling outlive a deleted Lease.
-    newest: Progress,
-    epoch: Epoch,
-    ceiling: Token,
-    /// A renewal that came back when etcd was restored. It says nothing about who is active now.
-    restored: Option<Renewal>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Life {
+    Running,
+    /// It is to exit, once the Lease says that it has yielded.
+    Leaving,
+    Left,
 }
 
-/// An epoch, and how often its active has written the Lease.
-type Renewal = (Epoch, u64);
-
-fn renewal_of(record: &LeaseRecord) -> Renewal {
-    (record.epoch, record.renewals)
-}
-
-/// How far the Lease has got.
-#[derive(Clone, Copy, Default)]
-struct Progress {
-    version: Version,
-    renewal: Renewal,
-}
-
-impl KnownLease {
-    /// Notes a view that is behind what was known before it was read. The version alone does not show that:
-    /// after a restore, one write can raise it again.
-    fn check_for_restore(&mut self, known: Progress, view: &LeaseView) {
-        let Some(renewal) = view.record.as_ref().map(renewal_of) else { return };
-        if renewal.0 != Epoch::NONE && (view.version < known.version || renewal < known.renewal) {
-            self.restored = Some(renewal);
-        }
-    }
-}
-
+/// A request for the Lease that has not been answered.
 struct Request {
     sent: Moment,
     /// How far the Lease was known to have got by then.
@@ -112,200 +74,286 @@ struct Request {
 impl Authority {
     pub fn new(me: Peer, extension_limit: Duration) -> Self {
         Self {
+            standby: Standby::new(me.clone(), extension_limit),
             me,
-            extension_limit,
-            started: None,
             lease: KnownLease::default(),
+            contacts: Contacts::default(),
             active: None,
-            standby: Standby::default(),
             request: None,
-            retry_at: Moment::default(),
+            retry_at: Moment::LONG_AGO,
+            post_at: Moment::LONG_AGO,
             posting: false,
-            post_at: Moment::default(),
-            store: Streak::default(),
-            agents: Streak::default(),
-            concede_for_agents_at: Moment::default(),
-            leaving: false,
-            left: false,
+            yielded_for_agents: None,
+            life: Life::Running,
         }
     }
 
-    /// The epoch outlasts a gap in authority, until a successor is seen.
+    /// `None` on a standby. The epoch outlasts a gap in authority, until a successor is seen.
     pub fn epoch(&self) -> Option<Epoch> {
-        self.active.as_ref().map(|active| active.epoch)
+        self.active.as_ref().map(Active::epoch)
     }
 
-    /// When every holder that can reach this process has had time to report, and every other replica has had time to
-    /// notice a restore of etcd, which a process that has just started cannot.
-    pub fn found_at(&self) -> Moment {
-        self.started.unwrap_or_default() + TIME_TO_BE_FOUND
+    pub fn strength(&self, now: Moment) -> Strength {
+        let (Some(active), Some(record)) = (&self.active, self.lease.record()) else { return Strength::None };
+        active.strength(now, record)
+    }
+
+    pub fn continuity(&self) -> Option<Continuity> {
+        self.active.as_ref().map(Active::continuity)
+    }
+
+    /// Since when no other replica can have had authority, outside a quarantine.
+    pub fn active_since(&self, now: Moment) -> Moment {
+        self.active.as_ref().map_or(now, Active::since)
+    }
+
+    /// When every holder that can reach this process has had time to report. By then the other replicas have also
+    /// noticed any restore of etcd, which a process that has just started cannot do.
+    pub fn found_at(&self, now: Moment) -> Moment {
+        self.lease.first_read().unwrap_or(now) + rule!("new-process-waits-for-witnesses", TIME_TO_BE_FOUND)
+    }
+
+    /// Until when an earlier active may go on renewing the term with this token.
+    pub fn quarantined_until(&self, token: Token) -> Option<Moment> {
+        self.active.as_ref()?.quarantine()?.until_for(token)
+    }
+
+    /// Takes the highest token that each lock has stored, once locks and pods have been listed.
+    pub fn narrow_quarantine(&mut self, stored: impl Iterator<Item = Token>) {
+        if let Some(active) = &mut self.active {
+            active.narrow_quarantine(stored);
+        }
+    }
+
+    /// The token that would be issued now, if the ceiling allows.
+    pub fn next_token(&self, now: Now) -> Option<Token> {
+        Some(self.active.as_ref()?.next_token(now, self.lease.ceiling()))
+    }
+
+    /// The next token, unless the recorded ceiling has been reached.
+    pub fn issue_token(&mut self, now: Now) -> Option<Token> {
+        self.active.as_mut()?.issue_token(now, self.lease.ceiling())
     }
 
     pub fn store_is_up(&self, now: Moment) -> bool {
-        self.store.is_current(now)
+        self.contacts.current(now).store
     }
 
     pub fn record(&self) -> Option<&LeaseRecord> {
-        self.lease.record.as_ref()
+        self.lease.record()
     }
 
     /// Whether the Lease names this process, as the active or as a standby.
     pub fn is_listed(&self) -> bool {
-        self.holds_lease() || self.record().is_some_and(|record| record.standbys.contains(&self.me))
-    }
-
-    fn holds_lease(&self) -> bool {
-        self.record().is_some_and(|record| record.active.as_ref() == Some(&self.me))
-    }
-
-    fn reach(&self, now: Moment) -> Reach {
-        Reach { store: self.store.is_current(now), agents: self.agents.is_current(now) }
+        self.lease.lists(&self.me)
     }
 
     pub fn heard_an_agent(&mut self, now: Moment) {
-        self.agents.extend(now);
+        self.contacts.heard_an_agent(now);
     }
 
     pub fn leave(&mut self) {
-        self.leaving = true;
+        if self.life == Life::Running {
+            self.life = Life::Leaving;
+        }
+    }
+
+    /// A watch has broken off, so etcd may have been restored.
+    pub fn watch_lost(&mut self) {
+        self.lease.doubt();
+        if let Some(active) = &mut self.active {
+            active.watch_lost();
+        }
+    }
+
+    /// The replica has found itself with no authority.
+    pub fn ran_out(&mut self) {
+        if let Some(active) = &mut self.active {
+            active.ran_out();
+        }
     }
 
     pub fn lease_seen(&mut self, now: Moment, view: LeaseView) {
-        if view.version > self.lease.newest.version {
-            self.lease.check_for_restore(self.lease.newest, &view);
+        let known = self.lease.progress();
+        if known.is_before(view.version) {
+            self.lease.check_for_restore(known, &view);
             self.observe(now, Some(view));
         }
     }
 
     pub fn lease_answered(&mut self, now: Now, answer: LeaseAnswer, actions: &mut VecDeque<Action>) {
         let Some(Request { sent, known, write }) = self.request.take() else { return };
-        self.lease.confirmed_at = (!matches!(answer, LeaseAnswer::Failed)).then_some(sent);
+        match &answer {
+            LeaseAnswer::Failed => self.lease.doubt(),
+            LeaseAnswer::Written(_) | LeaseAnswer::Found(_) => self.lease.confirm(sent),
+        }
         if let LeaseAnswer::Found(Some(view)) = &answer {
             self.lease.check_for_restore(known, view);
         }
         match (write, answer) {
             (Some((_, record)), LeaseAnswer::Written(version)) => {
-                let (epoch, quarantine) = (record.epoch, record.quarantine);
-                if version >= self.lease.newest.version || self.lease.version.is_none() {
-                    self.observe(now.moment, Some(LeaseView { version, record: Some(*record) }));
-                }
-                if self.holds_lease() && self.lease.epoch == epoch && self.standby.may_lead(epoch) {
-                    let active =
-                        self.active.get_or_insert_with(|| Active::new(now.moment, sent, epoch, quarantine));
-                    active.renewed(now.moment, sent);
-                }
+                self.written(now.moment, sent, version, *record);
             }
+            // The write was refused though the version is the same, so trying again at once would spin.
             (Some((base, _)), LeaseAnswer::Found(view)) if base == view.as_ref().map(|view| view.version) => {
                 self.retry_at = now.moment + RETRY_INTERVAL;
             }
-            // The watch has shown a newer version since. If the active went back to this one, it would send a renewal
-            // again that has already landed, and count its authority from the second sending.
+            // If the active went back to this version, it would send a renewal again that has already landed, and
+            // count its authority from the second sending.
             (_, LeaseAnswer::Found(Some(view)))
-                if (known.version..self.lease.newest.version).contains(&view.version) => {}
+                if rule!("overtaken-read-is-ignored", self.lease.has_overtaken(known, view.version)) => {}
             (_, LeaseAnswer::Found(view)) => {
                 self.observe(now.moment, view.map(|view| *view));
-                if self.active.is_none() && !self.leaving {
-                    self.standby_has_read(now, actions);
-                }
+                self.act_on_read(now, actions);
             }
-            _ => self.retry_at = now.moment + RETRY_INTERVAL,
+            _ => {
+                self.retry_at = now.moment + RETRY_INTERVAL;
+                rule!("takeover-needs-a-fresh-read", (), self.act_on_read(now, actions));
+            }
+        }
+    }
+
+    /// A write of this process has landed. If it was a takeover or a renewal, that gives authority.
+    fn written(&mut self, now: Moment, sent: Moment, version: Version, record: LeaseRecord) {
+        let (epoch, quarantine) = (record.epoch, record.quarantine);
+        if !self.lease.has_passed(version) {
+            self.observe(now, Some(LeaseView { version, record: Some(record) }));
+        }
+        let Some(epoch) = epoch.filter(|epoch| self.is_named_in(*epoch)) else { return };
+        if rule!("yield-is-for-good", !self.standby.has_yielded(epoch), true) {
+            let limit = self.standby.extension_limit();
+            let active = self.active.get_or_insert_with(|| Active::new(now, sent, epoch, limit, quarantine));
+            active.renewed(now, rule!("authority-counts-from-sending", sent, now));
+        }
+    }
+
+    fn is_named_in(&self, epoch: Epoch) -> bool {
+        self.lease.is_held_by(&self.me) && self.lease.epoch() == Some(epoch)
+    }
+
+    fn act_on_read(&mut self, now: Now, actions: &mut VecDeque<Action>) {
+        if self.active.is_none()
+            && self.life == Life::Running
+            && let Some(record) = self.standby.after_read(now, &self.lease, &self.contacts)
+        {
+            self.write(now.moment, record, actions);
         }
     }
 
     fn observe(&mut self, now: Moment, view: Option<LeaseView>) {
-        self.started.get_or_insert(now);
-        let (version, mut record) = view.map_or((None, None), |view| (Some(view.version), view.record));
-        let placeholder = record.take_if(|record| record.epoch == Epoch::NONE);
-        self.lease.ceiling = self.lease.ceiling.max(placeholder.map_or(Token::NONE, |it| it.ceiling));
-        self.lease.newest.renewal = record.as_ref().map_or(self.lease.newest.renewal, renewal_of);
-        record.take_if(|record| self.lease.restored == Some(renewal_of(record)));
-        let renewal = |record: &Option<LeaseRecord>| record.as_ref().map(renewal_of);
-        let changed = version != self.lease.version;
-        let moved = renewal(&record) != renewal(&self.lease.record) || (record.is_none() && changed);
-        if moved || self.lease.still_since.is_none() {
-            self.lease.still_since = Some(now);
+        let change = self.lease.observe(now, view);
+        self.standby.lease_observed(&self.lease, change);
+        if change.is_none() {
+            return;
         }
-        if let Some(record) = &record {
-            (self.lease.epoch, self.lease.restored) = (record.epoch, None);
-            self.lease.ceiling = record.ceiling;
-            if record.active.as_ref().is_some_and(|active| *active != self.me) {
-                self.standby.another_leads(record.epoch);
-            }
+        if !self.epoch().is_some_and(|epoch| self.is_named_in(epoch)) {
+            self.active = None;
         }
-        self.lease.newest.version = version.unwrap_or(self.lease.newest.version);
-        (self.lease.version, self.lease.record) = (version, record);
-        if changed || moved {
-            self.standby.lease_changed(moved);
-            self.active_saw_change(now);
+        if let (Some(active), Some(record)) = (&mut self.active, self.lease.record()) {
+            active.lease_changed(now, record);
         }
     }
 
     pub fn board_answered(&mut self, now: Moment, notes: Option<&[Note]>) {
         self.posting = false;
         let Some(notes) = notes else { return };
-        self.store.extend(now);
+        self.contacts.reached_the_store(now);
         if let Some(active) = &mut self.active {
-            active.read_answers(now, notes);
-        } else if !self.leaving && self.standby.promise(now, self.lease.epoch, notes) {
+            active.read_pledges(now, notes);
+        } else if self.life == Life::Running && self.standby.pledge(now, self.lease.epoch(), notes) {
             self.post_at = now;
         }
     }
 
     /// Sends whatever is due.
     pub fn step(&mut self, now: Now, sightings: &mut Sightings, actions: &mut VecDeque<Action>) {
-        if self.leaving || self.concedes(now.moment) {
-            self.resign();
+        if (self.life != Life::Running
+            || rule!("outmatched-active-yields", self.accepts_challenge(now.moment)))
+            && let Some(active) = self.active.take()
+        {
+            // The epoch ends here, for good. The Lease is told afterwards.
+            self.standby.yielded(active.epoch(), active.last_token());
         }
-        if self.request.is_none() && now.moment >= self.retry_at && !self.left {
-            if self.active.is_some() {
-                self.renew(now, actions);
-            } else {
-                self.stand_by(now.moment, actions);
-            }
+        if self.may_send() && now.moment >= self.retry_at {
+            self.send_request(now, actions);
         }
         if !self.posting && now.moment >= self.post_at {
             (self.posting, self.post_at) = (true, now.moment + POST_INTERVAL);
-            let heartbeat = self.active.as_ref().map(|active| active.heartbeat(now.moment));
-            let answer = self.standby.answer().filter(|_| heartbeat.is_none());
+            let request = self.active.as_ref().map(|active| active.pledge_request(now.moment));
+            let pledge = self.standby.last_pledge().filter(|_| request.is_none());
             let sightings = sightings.for_the_board(now.moment);
-            actions.push_back(Action::Post(Note { from: self.me.id.clone(), heartbeat, answer, sightings }));
+            actions.push_back(Action::Post(Note { from: self.me.id.clone(), request, pledge, sightings }));
         }
     }
 
+    /// When [`Self::step`] next has something to do.
     pub fn deadline(&self) -> Option<Moment> {
-        let due = self.active.as_ref().map_or_else(|| self.standby_due(), Active::renewal_due);
-        let request = (self.request.is_none() && !self.left).then(|| due.max(self.retry_at));
+        let due = match &self.active {
+            Some(active) => active.renewal_due(),
+            None if self.life == Life::Running => self.standby.due(&self.lease),
+            None => Moment::LONG_AGO,
+        };
+        let request = self.may_send().then(|| due.max(self.retry_at));
         let post = (!self.posting).then_some(self.post_at);
         request.into_iter().chain(post).min()
     }
 
+    fn may_send(&self) -> bool {
+        self.request.is_none() && self.life != Life::Left
+    }
+
+    fn send_request(&mut self, now: Now, actions: &mut VecDeque<Action>) {
+        let step = match (&mut self.active, self.lease.record()) {
+            (Some(active), Some(record)) => active.renewal(now, record, &self.contacts).map(Step::Write),
+            (Some(_), None) => None,
+            (None, _) if self.life == Life::Running => {
+                self.standby.step(now.moment, &self.lease, &self.contacts)
+            }
+            (None, _) => {
+                let last_word = rule!("active-yields-on-shutdown", self.standby.owed_yield(&self.lease));
+                if last_word.is_none() {
+                    self.life = Life::Left;
+                    actions.push_back(Action::Exit);
+                }
+                last_word.map(Step::Write)
+            }
+        };
+        match step {
+            Some(Step::Read) => self.read(now.moment, actions),
+            Some(Step::Write(record)) => self.write(now.moment, record, actions),
+            None => {}
+        }
+    }
+
+    /// Whether to yield to a standby that reaches more.
+    fn accepts_challenge(&mut self, now: Moment) -> bool {
+        let own = self.contacts.current(now);
+        let challenge = self.record().and_then(|record| record.challenge.as_ref());
+        let Some(other) = challenge.map(|it| it.reach).filter(|it| it.exceeds(own)) else { return false };
+        if self.active.is_none() || other.store != own.store {
+            return true;
+        }
+        let allowed =
+            self.yielded_for_agents.is_none_or(|at| now >= at + LEAST_TIME_BETWEEN_YIELDS_FOR_AGENTS);
+        if allowed {
+            self.yielded_for_agents = Some(now);
+        }
+        allowed
+    }
+
     fn read(&mut self, now: Moment, actions: &mut VecDeque<Action>) {
         actions.push_back(Action::ReadLease);
-        self.request = Some(Request { sent: now, known: self.lease.newest, write: None });
+        self.request = Some(Request { sent: now, known: self.lease.progress(), write: None });
     }
 
-    /// After a restore of etcd, versions are used again. So one that is not fresh is read again first.
+    /// After a restore of etcd, versions are used again, so an old one could pass as a precondition by chance.
+    /// The Lease is therefore read first, unless its version has just been confirmed.
     fn write(&mut self, now: Moment, record: LeaseRecord, actions: &mut VecDeque<Action>) {
-        if self.lease.confirmed_at.is_none_or(|confirmed| now > confirmed + AUTHORITY) {
+        if rule!("stale-lease-version-is-read-again", !self.lease.is_confirmed_within(now, AUTHORITY)) {
             return self.read(now, actions);
         }
-        let (base, record) = (self.lease.version, Box::new(record));
+        let (base, record) = (self.lease.version(), Box::new(record));
         actions.push_back(Action::WriteLease(base, record.clone()));
-        self.request = Some(Request { sent: now, known: self.lease.newest, write: Some((base, record)) });
+        self.request = Some(Request { sent: now, known: self.lease.progress(), write: Some((base, record)) });
     }
-}
-
-/// Appends the newcomers, and keeps the latest members.
-fn enlist(members: &mut Vec<Peer>, newcomers: impl IntoIterator<Item = Peer>) {
-    for newcomer in newcomers {
-        if !members.contains(&newcomer) {
-            members.push(newcomer);
-        }
-    }
-    members.drain(..members.len().saturating_sub(MAX_STANDBYS));
-}
-
-/// Room for the tokens that the wall clock, or a storm of grants, will ask for before the next renewal.
-fn ceiling_above(last: Token, now: Now) -> Token {
-    last.max(Token(now.wall.as_millisecond())).plus(2000)
 }

@@ -1,14 +1,15 @@
-//! The standby's side: joining, promising, challenging and taking over.
+//! The standby's side: applying to be listed, pledging, challenging the active and taking over.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use tenure_protocol::{Epoch, Moment};
+use tenure_protocol::{Epoch, Moment, Token, rule};
 
-use super::{AUTHORITY, Authority, ceiling_above, enlist};
-use crate::api::Token;
+use super::AUTHORITY;
+use super::contacts::Contacts;
+use super::known_lease::{Change, KnownLease};
+use crate::lease::{ceiling_above, enlist};
 use crate::time::outlast;
-use crate::{Action, Challenge, Heartbeat, LeaseRecord, Note, Now, Quarantine, Reach};
+use crate::{Challenge, Coverage, LeaseRecord, Note, Now, Peer, Pledge, Quarantine};
 
 /// The watch may be dead, so a Lease that seems to stand still for this long is read.
 const READ_INTERVAL: Duration = Duration::from_millis(750);
@@ -17,200 +18,245 @@ const STEADY_REACH: Duration = Duration::from_millis(1500);
 /// How long the active gets to renew once this standby has shown that the Lease can be written.
 const CHALLENGE_PATIENCE: Duration = Duration::from_secs(4);
 
-#[derive(Default)]
+/// The next request for the Lease.
+pub enum Step {
+    Read,
+    Write(LeaseRecord),
+}
+
 pub struct Standby {
-    answer: Option<Heartbeat>,
-    /// The heartbeats on the board when it was last read. Dead replicas leave theirs behind.
-    seen: Vec<Heartbeat>,
-    promised_until: Moment,
+    me: Peer,
+    extension_limit: Duration,
+    last_pledge: Option<Pledge>,
+    /// It does not take over before this.
+    pledged_until: Moment,
+    /// The requests for a pledge that were on the board when it was last read. Dead replicas leave theirs behind.
+    seen: Vec<Pledge>,
     /// A takeover has been sent, and may yet be applied.
-    bidding: bool,
-    read_at: Moment,
+    taking_over: bool,
+    read_at: Option<Moment>,
+    /// When it first saw its own challenge in the Lease.
     challenged_at: Option<Moment>,
-    withhold_until: Moment,
+    /// It makes no pledge before this.
+    withhold_until: Option<Moment>,
     /// The last epoch that this process gave up, and the last token that it issued.
-    resigned: Option<(Epoch, Token)>,
+    yielded: Option<(Epoch, Token)>,
 }
 
 impl Standby {
-    pub fn answer(&self) -> Option<Heartbeat> {
-        self.answer
-    }
-
-    pub fn resigned(&mut self, epoch: Epoch, last_token: Token) {
-        self.resigned = Some((epoch, last_token));
-    }
-
-    /// After a restore of etcd, another replica can begin an epoch with the number of one that this has given up.
-    pub fn another_leads(&mut self, epoch: Epoch) {
-        self.resigned.take_if(|(resigned, _)| *resigned == epoch);
-    }
-
-    pub fn may_lead(&self, epoch: Epoch) -> bool {
-        self.resigned.is_none_or(|(resigned, _)| resigned != epoch)
-    }
-
-    pub fn lease_changed(&mut self, renewed: bool) {
-        self.bidding = false;
-        if renewed {
-            (self.challenged_at, self.withhold_until) = (None, Moment::default());
+    pub fn new(me: Peer, extension_limit: Duration) -> Self {
+        Self {
+            me,
+            extension_limit,
+            last_pledge: None,
+            pledged_until: Moment::LONG_AGO,
+            seen: Vec::new(),
+            taking_over: false,
+            read_at: None,
+            challenged_at: None,
+            withhold_until: None,
+            yielded: None,
         }
     }
 
-    /// Answers a heartbeat that it has not answered yet, if it may. Returns whether it did.
-    pub fn promise(&mut self, now: Moment, known: Epoch, notes: &[Note]) -> bool {
-        let seen =
-            std::mem::replace(&mut self.seen, notes.iter().filter_map(|note| note.heartbeat).collect());
-        let contested = |epoch| epoch < known || (epoch == known && self.bidding) || !self.may_lead(epoch);
-        let open = self.seen.iter().filter(|it| !seen.contains(it) && !contested(it.epoch));
+    pub fn extension_limit(&self) -> Duration {
+        self.extension_limit
+    }
+
+    pub fn last_pledge(&self) -> Option<Pledge> {
+        self.last_pledge
+    }
+
+    pub fn yielded(&mut self, epoch: Epoch, last_token: Token) {
+        self.yielded = Some((epoch, last_token));
+    }
+
+    pub fn has_yielded(&self, epoch: Epoch) -> bool {
+        self.yielded.is_some_and(|(yielded, _)| yielded == epoch)
+    }
+
+    pub fn lease_observed(&mut self, lease: &KnownLease, change: Option<Change>) {
+        // After a restore of etcd, another replica can begin an epoch with the number of one that this has given up.
+        if lease.record().and_then(|record| record.active.as_ref()).is_some_and(|active| *active != self.me) {
+            self.yielded.take_if(|(yielded, _)| Some(*yielded) == lease.epoch());
+        }
+        if change.is_some() {
+            self.taking_over = false;
+        }
+        if change == Some(Change::Renewed) {
+            (self.challenged_at, self.withhold_until) = (None, None);
+        }
+    }
+
+    /// Answers a request for a pledge that it has not answered yet, if it may. Returns whether it did.
+    pub fn pledge(&mut self, now: Moment, known: Option<Epoch>, notes: &[Note]) -> bool {
+        let seen = std::mem::replace(&mut self.seen, notes.iter().filter_map(|note| note.request).collect());
+        let is_new = |request: &&Pledge| rule!("dead-requests-get-no-pledge", !seen.contains(request), true);
+        let may_be_replaced = |epoch| {
+            rule!("earlier-epoch-gets-no-pledge", Some(epoch) < known)
+                || rule!("no-pledge-during-a-takeover", Some(epoch) == known && self.taking_over)
+                || self.has_yielded(epoch)
+        };
+        let open = self.seen.iter().filter(is_new).filter(|request| !may_be_replaced(request.epoch));
         // Epochs can fall when the Lease is lost, so the one that it shows goes first.
-        let latest = open.copied().max_by_key(|it| (it.epoch == known, it.epoch));
-        let Some(latest) = latest.filter(|_| now >= self.withhold_until) else { return false };
-        self.answer = Some(latest);
-        self.promised_until = self.promised_until.max(now + outlast(latest.authority));
+        let Some(latest) = open.copied().max_by_key(|it| (Some(it.epoch) == known, it.epoch)) else {
+            return false;
+        };
+        if rule!("standby-withholds-from-a-cut-off-active", Some(now) < self.withhold_until) {
+            return false;
+        }
+        self.last_pledge = Some(latest);
+        self.pledged_until = self.pledged_until.max(now + outlast(latest.authority));
         true
     }
-}
 
-impl Authority {
-    /// When a standby that has nothing to write should next read the Lease.
-    pub(super) fn standby_due(&self) -> Moment {
-        let Some(still_since) = self.lease.still_since else { return Moment::default() };
-        if self.leaving || self.owed_yield().is_some() {
-            return Moment::default();
-        }
-        self.takeover_at(still_since).min(still_since.max(self.standby.read_at) + READ_INTERVAL)
-    }
-
-    fn takeover_at(&self, still_since: Moment) -> Moment {
-        let lapse = |authority| self.standby.promised_until.max(still_since + outlast(authority));
-        match self.record() {
-            None => lapse(AUTHORITY),
-            // The replica that yielded lets the others go first.
-            Some(record) if record.active.is_none() && !self.standby.may_lead(record.epoch) => {
-                lapse(AUTHORITY)
+    /// When it must next read or write the Lease, if nothing changes.
+    pub fn due(&self, lease: &KnownLease) -> Moment {
+        match lease.still_since() {
+            Some(still_since) if self.owed_yield(lease).is_none() => {
+                let last_news = self.read_at.map_or(still_since, |read_at| read_at.max(still_since));
+                self.takeover_at(lease, still_since).min(last_news + READ_INTERVAL)
             }
-            Some(record) if record.active.is_none() || self.holds_lease() => still_since,
-            // A listed standby needs no quarantine, so it goes first.
-            Some(record) if self.needs_quarantine() => lapse(record.authority) + AUTHORITY,
-            Some(record) => lapse(record.authority),
+            _ => Moment::LONG_AGO,
         }
     }
 
-    /// Whether the last active could be extending its authority without this replica's promise.
-    fn needs_quarantine(&self) -> bool {
-        self.record()
-            .is_none_or(|record| record.active.is_some() && !record.standbys.is_empty() && !self.is_listed())
+    /// When the last active's authority has run out, both that from the Lease and that from this replica's pledge.
+    fn takeover_at(&self, lease: &KnownLease, still_since: Moment) -> Moment {
+        let run_out = |authority: Duration| {
+            let by_lease =
+                still_since + rule!("takeover-waits-for-standstill", outlast(authority), authority / 2);
+            rule!("takeover-waits-for-its-own-pledge", by_lease.max(self.pledged_until), by_lease)
+        };
+        let Some(record) = lease.record() else { return run_out(AUTHORITY) };
+        match &record.active {
+            // The replica that yielded lets the others go first.
+            None if record.epoch.is_some_and(|epoch| self.has_yielded(epoch)) => run_out(AUTHORITY),
+            None => still_since,
+            // Its own takeover has landed, though the answer was lost.
+            Some(active) if *active == self.me => still_since,
+            // A listed standby needs no quarantine, so it goes first.
+            Some(_) if self.needs_quarantine(lease) => run_out(record.authority) + AUTHORITY,
+            Some(_) => run_out(record.authority),
+        }
     }
 
-    /// The record that tells the others of a resignation, while the Lease does not show it yet.
-    fn owed_yield(&self) -> Option<LeaseRecord> {
-        let record = self.record().filter(|_| self.holds_lease())?;
-        let (_, ceiling) = self.standby.resigned.filter(|(epoch, _)| *epoch == record.epoch)?;
+    /// Whether the last active could be extending its authority without this replica's pledge.
+    fn needs_quarantine(&self, lease: &KnownLease) -> bool {
+        let Some(record) = lease.record() else { return rule!("missing-lease-means-quarantine", true) };
+        let could_extend = record.active.is_some() && !record.standbys.is_empty();
+        rule!("unlisted-replica-means-quarantine", could_extend && !lease.lists(&self.me))
+    }
+
+    /// The record that tells the others that this replica has yielded, while the Lease does not show that yet.
+    pub fn owed_yield(&self, lease: &KnownLease) -> Option<LeaseRecord> {
+        let record = lease.record().filter(|_| lease.is_held_by(&self.me))?;
+        let (_, last_token) = self.yielded.filter(|(epoch, _)| Some(*epoch) == record.epoch)?;
         Some(LeaseRecord {
             active: None,
-            ceiling,
+            ceiling: Some(last_token),
             renewals: record.renewals + 1,
             challenge: None,
             ..record.clone()
         })
     }
 
-    pub(super) fn stand_by(&mut self, now: Moment, actions: &mut VecDeque<Action>) {
-        if let Some(record) = self.owed_yield() {
-            self.write(now, record, actions);
-        } else if self.leaving {
-            self.left = true;
-            actions.push_back(Action::Exit);
-        } else if now >= self.standby_due() {
-            self.read(now, actions);
-        } else if let Some(record) = self.application().or_else(|| self.challenge(now, false)) {
-            self.write(now, record, actions);
+    pub fn step(&self, now: Moment, lease: &KnownLease, contacts: &Contacts) -> Option<Step> {
+        if let Some(record) = self.owed_yield(lease) {
+            Some(Step::Write(record))
+        } else if now >= self.due(lease) {
+            Some(Step::Read)
+        } else {
+            self.application(lease).or_else(|| self.challenge(now, lease, contacts, false)).map(Step::Write)
         }
     }
 
-    /// Acts on a consistent read. Only such a read may lead to a takeover.
-    pub(super) fn standby_has_read(&mut self, now: Now, actions: &mut VecDeque<Action>) {
-        let (moment, still_since) = (now.moment, self.lease.still_since.unwrap_or(now.moment));
-        self.standby.read_at = moment;
-        if self.owed_yield().is_some() {
-            return;
+    /// What to write after a consistent read. Only such a read may lead to a takeover: a watch may have stalled.
+    pub fn after_read(&mut self, now: Now, lease: &KnownLease, contacts: &Contacts) -> Option<LeaseRecord> {
+        let still_since = lease.still_since().unwrap_or(now.moment);
+        self.read_at = Some(now.moment);
+        if self.owed_yield(lease).is_some() {
+            return None;
         }
-        if self.lease.version.is_none() {
-            return self.write(moment, self.placeholder(now), actions);
+        // A missing Lease has no version, so nobody can tell whether it has been missing all along. Creating it
+        // therefore gives no authority: the placeholder is taken over later, once it has stood still.
+        if rule!("creating-the-lease-gives-no-authority", lease.version().is_none()) {
+            let takeover = self.takeover(now, lease, contacts);
+            return Some(LeaseRecord { active: None, epoch: None, ceiling: lease.ceiling(), ..takeover });
         }
-        if moment >= self.takeover_at(still_since) {
-            self.standby.bidding = true;
-            return self.write(moment, self.bid(now), actions);
+        if now.moment >= self.takeover_at(lease, still_since) {
+            self.taking_over = true;
+            return Some(self.takeover(now, lease, contacts));
         }
-        let challenge = self.record().map(|record| record.challenge.as_ref());
-        let ignored = match challenge {
-            None => true,
-            Some(Some(challenge)) if challenge.from == self.me.id => {
-                moment.since(*self.standby.challenged_at.get_or_insert(moment)) >= CHALLENGE_PATIENCE
-            }
-            Some(_) => false,
-        };
-        if ignored {
-            // The API server works, but not for the active: let its extensions run out.
-            self.standby.withhold_until = moment + READ_INTERVAL * 2;
-        } else if let Some(record) = self.challenge(moment, moment.since(still_since) >= AUTHORITY) {
-            self.write(moment, record, actions);
+        if self.active_cannot_write(now.moment, lease) {
+            // Its pledges are all that keep that active going, and no grant is possible until it has gone.
+            self.withhold_until = Some(now.moment + READ_INTERVAL * 2);
+            return None;
         }
+        self.challenge(now.moment, lease, contacts, now.moment.since(still_since) >= AUTHORITY)
     }
 
-    /// Only the active edits the list, so that it always knows whose promises it needs.
-    fn application(&self) -> Option<LeaseRecord> {
-        let unknown =
-            |record: &&LeaseRecord| record.active.is_some() && !record.applicants.contains(&self.me);
-        let mut record = self.record().filter(|_| !self.is_listed()).filter(unknown)?.clone();
+    /// Whether the API server works for this replica but not for the active, whose next renewal would have cleared
+    /// this replica's challenge or written a readable Lease.
+    fn active_cannot_write(&mut self, now: Moment, lease: &KnownLease) -> bool {
+        let Some(record) = lease.record() else { return true };
+        record.challenge.as_ref().is_some_and(|challenge| challenge.from == self.me.id)
+            && now.since(*self.challenged_at.get_or_insert(now)) >= CHALLENGE_PATIENCE
+    }
+
+    /// Only the active edits the list of standbys, so that it always knows whose pledges it needs.
+    fn application(&self, lease: &KnownLease) -> Option<LeaseRecord> {
+        let record = lease.record().filter(|record| record.active.is_some())?;
+        if lease.lists(&self.me) || record.applicants.contains(&self.me) {
+            return None;
+        }
+        let mut record = record.clone();
         enlist(&mut record.applicants, [self.me.clone()]);
         Some(record)
     }
 
-    fn challenge(&self, now: Moment, stalled: bool) -> Option<LeaseRecord> {
-        let record = self.record().filter(|record| record.challenge.is_none() && record.active.is_some())?;
-        let reach = Reach {
-            store: self.store.has_lasted(now, STEADY_REACH),
-            agents: self.agents.has_lasted(now, STEADY_REACH),
-        };
-        let better = record.standbys.contains(&self.me) && reach.exceeds(record.reach);
+    /// Asks the active to yield, if it has `stalled` or this replica reaches more.
+    fn challenge(
+        &self,
+        now: Moment,
+        lease: &KnownLease,
+        contacts: &Contacts,
+        stalled: bool,
+    ) -> Option<LeaseRecord> {
+        let record = lease.record().filter(|record| record.challenge.is_none() && record.active.is_some())?;
+        let reach = contacts.steady(now, STEADY_REACH);
+        let reaches_more = record.standbys.contains(&self.me) && reach.exceeds(record.reach);
         let challenge = || Some(Challenge { from: self.me.id.clone(), reach });
-        (stalled || better).then(|| LeaseRecord { challenge: challenge(), ..record.clone() })
+        (stalled || reaches_more).then(|| LeaseRecord { challenge: challenge(), ..record.clone() })
     }
 
-    /// A missing Lease has no version, so nobody can tell whether it has been missing all along. Creating
-    /// it therefore gives no authority: it is taken over later, once it has stood still.
-    fn placeholder(&self, now: Now) -> LeaseRecord {
-        LeaseRecord { active: None, epoch: Epoch::NONE, ceiling: self.lease.ceiling, ..self.bid(now) }
-    }
+    fn takeover(&self, now: Now, lease: &KnownLease, contacts: &Contacts) -> LeaseRecord {
+        let last = lease.record();
+        let above_ceiling = rule!("successor-starts-above-the-ceiling", lease.ceiling().map(|it| it.plus(1)));
+        let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), Token::FIRST);
+        let epoch = Epoch::with_base(above_ceiling.unwrap_or(Token::FIRST).max(by_clock));
 
-    fn bid(&self, now: Now) -> LeaseRecord {
-        let last = self.record();
-        let epoch = self.lease.ceiling.plus(1).max(Token(now.wall.as_millisecond()));
         let inherited = last.and_then(|record| record.quarantine);
-        let quarantine = self.needs_quarantine().then(|| {
+        let quarantine = self.needs_quarantine(lease).then(|| {
             let limit = last.map_or(self.extension_limit, |record| record.extension_limit);
-            Quarantine {
-                before: Quarantine::EVERY_TERM,
-                remaining: limit.max(inherited.map_or(Duration::ZERO, |it| it.remaining)),
-            }
+            let remaining = inherited.map_or(limit, |it| it.remaining.max(limit));
+            Quarantine { covers: Coverage::EveryTerm, remaining }
         });
         let mut standbys = Vec::new();
         let others = last.into_iter().flat_map(|record| record.standbys.iter().chain(&record.applicants));
-        enlist(&mut standbys, others.filter(|member| **member != self.me).cloned());
+        enlist(&mut standbys, others.filter(|peer| **peer != self.me).cloned());
         LeaseRecord {
             active: Some(self.me.clone()),
-            epoch,
+            epoch: Some(epoch),
             renewals: 0,
-            ceiling: ceiling_above(epoch, now),
+            ceiling: Some(ceiling_above(epoch.base(), now)),
             authority: AUTHORITY,
             extension_limit: self.extension_limit,
             standbys,
             applicants: Vec::new(),
-            reach: self.reach(now.moment),
+            reach: contacts.current(now.moment),
             challenge: None,
-            quarantine: quarantine.or(inherited),
+            quarantine: quarantine.or(rule!("quarantine-is-inherited", inherited)),
         }
     }
 }

@@ -1,174 +1,170 @@
 //! When a term must end, and what proves that it has.
+//!
+//! | holder | proof that it has stopped |
+//! |---|---|
+//! | any | it was never told of the term; or the kubelet reports that its pod or its container has ended |
+//! | agent | it says so; or every promise that it can have had has run out |
+//! | pod | one lease has passed since its label's removal reached it, or since the pod vanished |
 
-use std::time::Duration;
+use tenure_protocol::{Cause, Moment, Stance, rule};
 
-use tenure_protocol::{Cause, Stance};
-
-use super::Entry;
-use super::delivery::Delivery;
-use super::ranking::{is_candidate, is_eligible};
-use super::sessions::{Session, session_of};
-use super::term::Term;
-use crate::api::{LockId, Takeover};
+use super::sessions::Session;
+use super::term::{Origin, Term};
+use super::timer::Timer;
 use crate::context::Context;
-use crate::{Label, Life, Lock, News, Pod, WaitId};
+use crate::eligibility::{is_candidate, is_eligible, waits_for_proof};
+use crate::{Label, Life, Lock, Pod};
 
-/// Beyond its grace period, how long a terminating holder may take before the lock says what it waits for.
-const KUBELET_ALLOWANCE: Duration = Duration::from_secs(5);
-
-pub fn waits_for_proof(lock: Option<&Lock>) -> bool {
-    lock.and_then(|lock| lock.spec.pod_mode).unwrap_or_default().takeover == Takeover::Confirmed
+/// What is known about something that a term waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Finding {
+    Yes(Cause),
+    /// Not yet, and time alone may change that at this moment.
+    NotBefore(Moment),
+    No,
 }
 
-impl Entry {
-    /// Begins to end the terms that may not go on.
-    pub(super) fn judge_terms(&mut self, cx: &mut Context, lock: Option<&Lock>) {
-        for term in self.duty.terms.iter_mut().filter(|term| term.is_running()) {
-            let pod = term.pod(cx);
-            if pod.is_none() {
-                term.gone_since.get_or_insert(cx.now.moment);
-            }
-            // Someone else may have put the label there.
-            let label = pod.and_then(|pod| pod.mark(&self.key.name)).map(|mark| mark.label);
-            term.told |= term.agent.is_none() && label == Some(Label::Held);
-            if let Some(cause) =
-                lock.filter(|_| term.is_active()).and_then(|lock| term.reason_to_end(cx, lock, pod))
-            {
-                term.begin_ending(cx.now.moment, cause);
-            }
-        }
-        if let Some(lock) = lock {
-            self.plan_handover(cx, lock);
-            self.preempt(cx, lock);
-        }
+impl Finding {
+    fn at(now: Moment, due: Moment, cause: Cause) -> Self {
+        if now >= due { Self::Yes(cause) } else { Self::NotBefore(due) }
     }
+}
 
-    pub(super) fn look_for_proof(&mut self, cx: &mut Context, lock: Option<&Lock>) {
-        for term in self.duty.terms.iter_mut().filter(|term| term.is_running()) {
-            let session = session_of(&self.sessions, term);
-            let proof = if term.pod(cx).is_some_and(|pod| term.has_terminated(pod, session)) {
-                Some(Cause::Terminated)
-            } else if term.agent.is_some() {
-                term.agent_has_stopped(cx, session)
-            } else if cx.may_decide() {
-                let ending = term.ending.map(|(cause, _)| cause);
-                ending.filter(|_| term.pod_has_stopped(cx, &self.key, lock))
-            } else {
-                None
-            };
-            if let Some(proof) = proof {
-                term.stopped = Some(term.ending.map_or(proof, |(cause, _)| cause));
-                term.delivery.forget(cx);
-            }
-        }
+/// Begins to end a running term that may not go on.
+pub fn judge(cx: &Context, lock: Option<&Lock>, term: &mut Term, timer: &mut Timer) {
+    let pod = term.pod(cx);
+    if pod.is_none() {
+        term.mark_gone(cx.now.moment);
     }
-
-    /// Frees the slots of stopped terms. It waits for no write to their pods: their records hold back the label.
-    pub(super) fn retire_stopped(&mut self, cx: &mut Context) {
-        let mut ended = Vec::new();
-        for term in self.duty.terms.iter_mut().filter(|term| !term.retired) {
-            let Some(cause) = term.stopped else { continue };
-            term.release_key(cx, &self.key);
-            term.retired = true;
-            self.duty.spent.add(term.token);
-            if !term.is_stray() {
-                ended.push(News::Ended { pod: term.pod.clone(), token: term.token, cause });
-            }
-        }
-        for news in ended {
-            self.announce(cx, news);
-        }
+    // Someone else may have put the label there.
+    if term.agent().is_none() && pod.and_then(|pod| cx.mark_of(pod)).is_some_and(|it| it.label == Label::Held)
+    {
+        term.mark_told();
     }
-
-    /// A retired term is remembered while something stored names it, so that it is not adopted again.
-    pub(super) fn forget_retired(&mut self, cx: &Context, lock: Option<&Lock>) {
-        let named =
-            |term: &Term| lock.is_some_and(|lock| lock.status.terms.iter().any(|it| it.token == term.token));
-        self.duty.terms.retain(|term| !term.retired || named(term) || term.is_recorded(cx, &self.key.name));
+    let Some(lock) = lock.filter(|_| term.is_active()) else { return };
+    match must_end(cx.now.moment, lock, term, pod) {
+        Finding::Yes(cause) => term.begin_ending(cx.now.moment, cause),
+        Finding::NotBefore(due) => timer.set(due),
+        Finding::No => {}
     }
+}
 
-    pub fn node_seen(&mut self, cx: &mut Context, wait: WaitId) {
-        if let Some(term) =
-            self.duty.terms.iter_mut().find(|term| term.delivery == Delivery::AwaitingNode(wait))
+fn must_end(now: Moment, lock: &Lock, term: &mut Term, pod: Option<&Pod>) -> Finding {
+    let Some(pod) = pod else { return Finding::Yes(Cause::PodDeleted) };
+    let (spec, is_agent) = (&lock.spec, term.agent().is_some());
+    let holds_while_it_drains = term.was_told() && waits_for_proof(Some(lock));
+    Finding::Yes(if spec.suspend {
+        Cause::Suspended
+    } else if term.slot() >= spec.slots {
+        Cause::Shrunk
+    } else if !is_candidate(spec, pod) {
+        Cause::Ineligible
+    } else if is_agent && pod.life == Life::Finished {
+        Cause::Terminated
+    } else if is_agent && !term.has_key() {
+        Cause::KeyLost
+    } else if let Some((holder, grace)) = term.pod_holder_mut().zip(pod.terminating) {
+        let overdue = holder.terminating(now, grace);
+        return Finding::at(now, if holds_while_it_drains { overdue } else { now }, Cause::PodDeleted);
+    } else if !is_agent && pod.life != Life::Finished && !is_eligible(spec, pod) {
+        Cause::Ineligible
+    } else {
+        return Finding::No;
+    })
+}
+
+/// Stops a running term if there is proof that its holder has stopped.
+pub fn look_for_proof(
+    cx: &mut Context,
+    lock: Option<&Lock>,
+    term: &mut Term,
+    session: Option<&Session>,
+    timer: &mut Timer,
+) {
+    let finding = if term.pod(cx).is_some_and(|pod| has_terminated(term, pod, session)) {
+        Finding::Yes(Cause::Terminated)
+    } else if term.agent().is_some() {
+        agent_has_stopped(cx, term, session)
+    } else if cx.may_decide() && !term.is_active() {
+        pod_has_stopped(cx, lock, term)
+    } else {
+        Finding::No
+    };
+    match finding {
+        Finding::Yes(proof) => term.stop(cx, proof),
+        Finding::NotBefore(due) => timer.set(due),
+        Finding::No => {}
+    }
+}
+
+fn has_terminated(term: &Term, pod: &Pod, session: Option<&Session>) -> bool {
+    let named = &pod.terminated_agents;
+    let container_has_ended = term
+        .agent()
+        .is_some_and(|agent| rule!("proof-names-the-agent", named.contains(agent.id()), !named.is_empty()));
+    let pod_has_ended =
+        pod.life == Life::Finished || rule!("proof-needs-the-kubelet", false, pod.life == Life::NotRunning);
+    // An agent that is still connected has outlived its pod's containers, and is told to stop instead.
+    container_has_ended
+        || (pod_has_ended && rule!("connected-agent-outlives-a-finished-pod", session.is_none(), true))
+}
+
+fn agent_has_stopped(cx: &Context, term: &mut Term, session: Option<&Session>) -> Finding {
+    let (now, token, lease) = (cx.now.moment, term.token(), term.lease());
+    let heard = session.and_then(Session::heard);
+    // Only the active that granted a term knows which report the grant answered.
+    let is_granter = rule!("only-the-granter-trusts-idle", term.origin() == Origin::Granted, true);
+    let was_told = term.was_told() && rule!("closed-connection-is-no-proof", true, heard.is_some());
+    let will_never_be_told = !was_told && (heard.is_none() || !term.is_active());
+    let Some(agent) = term.agent_mut() else { return Finding::No };
+
+    if let Some(heard) = heard {
+        if heard.report.finished >= token || (is_granter && agent.has_given_up(heard.report)) {
+            return Finding::Yes(Cause::Released);
+        }
+        if let Stance::Holding { token: held, epoch } = heard.report.stance
+            && rule!(
+                "only-this-epoch-lifts-a-quarantine",
+                (Some(held), Some(epoch)) == (token, cx.epoch),
+                true
+            )
         {
-            term.delivery = Delivery::DeliveredAt(cx.now.moment);
-            self.review(cx);
+            agent.confirmed(heard.at + lease);
         }
     }
+    if will_never_be_told {
+        return Finding::Yes(Cause::Released);
+    }
+    if !cx.may_decide() {
+        return Finding::No;
+    }
+    // After a restore of etcd, a replica that the Lease does not show may have made promises until then.
+    let unseen_until = cx.authority.active_since(now).max(cx.authority.found_at(now)) + lease;
+    agent.next_expiry(now, unseen_until).map_or(Finding::Yes(Cause::Expired), Finding::NotBefore)
 }
 
-impl Term {
-    /// Drops a term that another active has ended.
-    pub fn write_off(&mut self, cx: &mut Context) {
-        (self.stopped, self.retired) = (Some(Cause::Inherited), true);
-        self.delivery.forget(cx);
+/// For a Pod-mode term that is ending: whether its pod can no longer believe that it leads.
+fn pod_has_stopped(cx: &mut Context, lock: Option<&Lock>, term: &mut Term) -> Finding {
+    let (now, lease) = (cx.now.moment, term.lease());
+    if !term.was_told() || !waits_for_proof(lock) {
+        return Finding::Yes(Cause::Expired);
     }
-
-    fn reason_to_end(&mut self, cx: &mut Context, lock: &Lock, pod: Option<&Pod>) -> Option<Cause> {
-        let Some(pod) = pod else { return Some(Cause::PodDeleted) };
-        if lock.spec.suspend {
-            Some(Cause::Suspended)
-        } else if self.slot >= lock.spec.slots {
-            Some(Cause::Shrunk)
-        } else if !is_candidate(&lock.spec, pod) {
-            Some(Cause::Ineligible)
-        } else if self.agent.is_some() {
-            let finished = (pod.life == Life::Finished).then_some(Cause::Terminated);
-            finished.or(self.key.is_none().then_some(Cause::KeyLost))
-        } else if let Some(grace) = pod.terminating {
-            let since = *self.terminating_since.get_or_insert(cx.now.moment);
-            let overdue = since + Duration::from_secs(grace.into()) + KUBELET_ALLOWANCE;
-            (!self.told || !waits_for_proof(Some(lock)) || cx.reached(overdue)).then_some(Cause::PodDeleted)
-        } else {
-            (pod.life != Life::Finished && !is_eligible(&lock.spec, pod)).then_some(Cause::Ineligible)
-        }
+    if let Some(gone) = term.gone_since() {
+        return Finding::at(now, gone + rule!("force-deleted-pod-gets-a-lease", lease), Cause::Expired);
     }
-
-    fn has_terminated(&self, pod: &Pod, session: Option<&Session>) -> bool {
-        // An agent that is still connected has outlived its pod's containers, and is told to stop instead.
-        (pod.life == Life::Finished && session.is_none())
-            || self.agent.as_ref().is_some_and(|agent| pod.terminated_agents.contains(agent))
+    let Some(pod) = term.pod(cx) else { return Finding::No };
+    // The record that says "ending" has voided any write of the label that was still on its way.
+    let label_is_off = term.is_recorded_exactly(cx)
+        && cx
+            .mark_of(pod)
+            .is_some_and(|it| rule!("label-comes-off-before-the-wait", it.label != Label::Held, true));
+    let Some(holder) = term.pod_holder_mut() else { return Finding::No };
+    // A label change never reaches the downward API of a terminating pod.
+    if !label_is_off || rule!("terminating-pod-never-learns", pod.terminating.is_some()) {
+        holder.forget_delivery(cx);
+        return Finding::No;
     }
-
-    fn agent_has_stopped(&mut self, cx: &mut Context, session: Option<&Session>) -> Option<Cause> {
-        let heard = session.and_then(|session| session.heard);
-        if let Some(heard) = heard {
-            // Only the active that granted a term knows which report the grant answered.
-            let gave_up =
-                self.mine && heard.report.stance == Stance::Idle && heard.report.sent > self.promised_from;
-            if heard.report.finished >= self.token || gave_up {
-                return Some(Cause::Released);
-            }
-            if heard.report.stance == (Stance::Holding { token: self.token, epoch: cx.epoch }) {
-                self.inherited_until = self.inherited_until.min(heard.at + self.lease());
-            }
-        }
-        if !self.told && (heard.is_none() || self.ending.is_some()) {
-            return Some(Cause::Released);
-        }
-        // After a restore of etcd, a replica that the Lease does not show may have made promises until then.
-        let unseen_until = cx.authority.active_since().max(cx.authority.found_at()) + self.lease();
-        let expired = cx.may_decide()
-            && cx.reached(self.promised_until)
-            && cx.reached(self.inherited_until)
-            && cx.reached(unseen_until);
-        expired.then_some(Cause::Expired)
-    }
-
-    /// For a Pod-mode term that is ending: whether its pod can no longer believe that it leads.
-    fn pod_has_stopped(&mut self, cx: &mut Context, key: &LockId, lock: Option<&Lock>) -> bool {
-        if !self.told || !waits_for_proof(lock) {
-            return true;
-        }
-        let Some(pod) = self.pod(cx).filter(|_| self.gone_since.is_none()) else {
-            return self.gone_since.is_some_and(|since| cx.reached(since + self.lease()));
-        };
-        let unlabelled = pod.mark(&key.name).is_some_and(|mark| mark.label != Label::Held);
-        // A label change never reaches the downward API of a terminating pod.
-        if pod.terminating.is_some() || !unlabelled || !self.is_recorded_exactly(cx, &key.name) {
-            self.delivery.forget(cx);
-            return false;
-        }
-        self.delivery.follow(cx, key, pod).is_some_and(|delivered| cx.reached(delivered + self.lease()))
-    }
+    holder.follow_delivery(cx, pod);
+    let Some(delivered) = holder.delivered_at() else { return Finding::No };
+    Finding::at(now, delivered + rule!("pod-gets-a-lease-to-learn", lease), Cause::Expired)
 }

@@ -1,271 +1,281 @@
 //! Granting a term: the Redis key first, then status, and only then the holder.
+//!
+//! ```text
+//!       begin                 key_claimed            written            settle
+//! none ──────▶ ClaimingKey ──────────────▶ HasKey ──────────▶ Written ─────────▶ a term in Slots
+//!                   └────────────────────────┴───────────────────┴── abandon ──▶ none, and the key is released
+//! ```
 
 use std::time::Duration;
 
-use tenure_protocol::Moment;
+use tenure_protocol::{Moment, Token, rule};
 
-use super::Entry;
-use super::keys::{TermKey, is_forbidden};
-use super::ranking::Applicant;
-use super::retry::Retry;
-use super::sessions::session_of;
-use super::term::{Term, UNRECORDED_PROMISE, whole_seconds};
-use crate::api::names::slot_key;
-use crate::api::{Reason, TermState, TermStatus, Token};
+use super::candidates::{Candidates, Eligible};
+use super::obstacle::KeyObstacle;
+use super::permits::Permits;
+use super::sessions::{Session, Sessions};
+use super::slots::Slots;
+use super::status_writer::StatusWriter;
+use super::term::{Term, UNRECORDED_PROMISE, next_renewal};
+use super::timer::{Retry, Timer};
+use super::witnesses::Witnesses;
 use crate::budget::Place;
 use crate::context::Context;
-use crate::{KeyReply, Lock, News, Version};
+use crate::{KeyOperation, KeyReply, Lock, News, StoreFault, Version};
 
 /// Redis tells nobody when an outsider deletes a key, unless it is configured to.
 const SHARED_KEY_RETRY: Duration = Duration::from_millis(50);
-/// Writes to pods wait this long after a grant to an agent, so that they do not compete with the start of its work.
-const HEAD_START: Duration = Duration::from_millis(5);
 const CEILING_RETRY: Duration = Duration::from_millis(100);
 /// How long before a silent holder's term runs out the waiters are probed: they may share its node.
 const ROLL_CALL_LEAD: Duration = Duration::from_millis(600);
 
-/// A term that is being granted.
-pub struct Claim {
-    pub term: Term,
-    since: Moment,
-    has_key: bool,
-    /// The version on which a status write that names it was sent. From then on it may be applied.
-    pub written_on: Option<Version>,
+/// Grants one term at a time.
+#[derive(Default)]
+pub struct Granter {
+    grant: Option<Box<Grant>>,
+    /// Why the last grant did not get its key, and for which slot.
+    blocked: Option<Box<(KeyObstacle, u8)>>,
+    retry: Retry,
+    pub timer: Timer,
 }
 
-impl Claim {
-    pub fn is_unwritten(&self) -> bool {
-        self.written_on.is_none()
+struct Grant {
+    term: Term,
+    token: Token,
+    began: Moment,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    ClaimingKey,
+    HasKey,
+    /// A status write that names the term was sent on this version. From then on it may be applied.
+    Written(Version),
+}
+
+/// The other parts that a grant depends on.
+pub struct Parts<'a> {
+    pub slots: &'a mut Slots,
+    pub sessions: &'a mut Sessions,
+    pub permits: &'a mut Permits,
+    pub candidates: &'a Candidates,
+    pub witnesses: &'a Witnesses,
+    pub writer: &'a StatusWriter,
+}
+
+/// What a grant needs of the lock's status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    MayBeWritten,
+    /// A grant is imminent, and one write can cover both it and any other change.
+    ShouldWait,
+}
+
+impl Granter {
+    /// The term that is being granted.
+    pub fn term(&self) -> Option<&Term> {
+        self.grant.as_ref().map(|grant| &grant.term)
     }
-}
 
-/// Why the last claim failed.
-pub struct Setback {
-    pub reason: Reason,
-    pub message: String,
-    slot: u8,
-}
+    /// Whether a grant has yet to send its status write. It holds a permit for that.
+    pub fn is_unwritten(&self) -> bool {
+        self.grant.as_ref().is_some_and(|grant| !matches!(grant.stage, Stage::Written(_)))
+    }
 
-impl Entry {
-    /// Moves a grant along. Returns true while status should wait for it, to do both in one write.
-    pub(super) fn grant(&mut self, cx: &mut Context, lock: &Lock) -> bool {
-        if let Some(claim) = &self.duty.claim {
-            if !claim.is_unwritten() {
-                return false;
+    pub fn obstacle(&self) -> Option<&KeyObstacle> {
+        self.blocked.as_ref().map(|blocked| &blocked.0)
+    }
+
+    /// Checks the grant in progress again, or begins one.
+    pub fn advance(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) -> Status {
+        if let Some(grant) = &self.grant {
+            if !self.is_unwritten() {
+                return Status::MayBeWritten;
             }
-            let silent_at = session_of(&self.sessions, &claim.term).and_then(super::Session::silent_at);
-            if self.is_still_deserved(cx, lock, &claim.term) {
-                return !claim.has_key || silent_at.is_some_and(|silent_at| !cx.reached(silent_at));
+            if rule!("grant-is-checked-again", self.is_still_deserved(cx, lock, grant, parts), true) {
+                let probed = grant.term.session(parts.sessions).and_then(Session::silent_at);
+                return match (grant.stage, probed.filter(|silent_at| cx.now.moment < *silent_at)) {
+                    (Stage::ClaimingKey, _) => Status::ShouldWait,
+                    (_, None) => Status::MayBeWritten,
+                    // A grant to a waiter that has died would block the slot for a lease.
+                    (_, Some(silent_at)) => {
+                        self.timer.set(silent_at);
+                        Status::ShouldWait
+                    }
+                };
             }
-            self.abandon_claim(cx);
-            self.return_permits(cx);
+            self.abandon(cx, parts.slots);
+            parts.permits.return_one(cx);
         }
-        self.call_the_roll(cx, lock);
-        let slot = self.free_slot(cx, lock);
-        let best = slot.and_then(|_| self.best(cx, &lock.spec, self.applicants(cx, &lock.spec)));
-        let (Some(slot), Some(best)) = (slot, best) else {
-            (self.duty.setback, self.duty.claim_retry) = (None, Retry::default());
-            return false;
+        self.call_the_roll(cx, lock, parts);
+        self.begin(cx, lock, parts)
+    }
+
+    fn begin(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) -> Status {
+        let now = cx.now.moment;
+        let slot = self.free_slot(cx, lock, parts);
+        let best =
+            slot.and_then(|_| parts.candidates.ranking(lock, parts.sessions, parts.slots).best(cx, |_| true));
+        let (Some(slot), Some(Eligible { pod, waiter })) = (slot, best) else {
+            self.forget_failures();
+            return Status::MayBeWritten;
         };
-        if !cx.reached(self.duty.claim_retry.at) || !cx.reached(self.duty.status_retry.at) {
-            return false;
+        if let Some(due) = self.retry.due_after(now).or(parts.writer.retry().due_after(now)) {
+            self.timer.set(due);
+            return Status::MayBeWritten;
         }
-        let mut term = Self::draft_term(cx, lock, slot, best);
-        if self.writing_status.is_some() || !self.take_permit(cx, Place::Back) {
-            return true;
+        let token = parts.slots.next_token(cx);
+        let term = Term::draft(cx, lock, slot, token, pod, waiter.map(Session::agent));
+        // The key is taken only once its status write can follow at once.
+        if parts.writer.is_writing() || !parts.permits.take(cx, Place::Back) {
+            return Status::ShouldWait;
         }
-        term.token = self.next_token(cx);
-        if term.token == self.highest_token() {
-            return false;
+        // Someone has put the highest possible token into status or a record.
+        if Some(token) == parts.slots.highest_token() {
+            return Status::MayBeWritten;
         }
         if cx.authority.issue_token(cx.now).is_none() {
-            return !cx.reached(cx.now.moment + CEILING_RETRY);
+            self.timer.set(now + CEILING_RETRY);
+            return Status::ShouldWait;
         }
-        term.claim_key(cx, &self.key, self.duty.floor);
-        if let Some(session) = self.sessions.iter_mut().find(|session| session.is_behind(&term)) {
-            session.probe(cx);
-        }
-        self.duty.claim =
-            Some(Box::new(Claim { term, since: cx.now.moment, has_key: false, written_on: None }));
-        true
+        claim_key(cx, &term, parts.slots.last_in_status());
+        parts.sessions.probe(cx, |session| term.is_held_by(session));
+        self.grant = Some(Box::new(Grant { term, token, began: now, stage: Stage::ClaimingKey }));
+        Status::ShouldWait
     }
 
-    /// The lock's own tokens count too, in case the controller's Lease has been lost.
-    pub(super) fn next_token(&self, cx: &Context) -> Token {
-        cx.authority.next_token(cx.now).max(self.highest_token().plus(1))
-    }
-
-    pub(super) fn highest_token(&self) -> Token {
-        self.duty.terms.iter().map(|term| term.token).fold(self.duty.floor, Token::max)
-    }
-
-    fn draft_term(cx: &Context, lock: &Lock, slot: u8, Applicant { pod, session }: Applicant) -> Term {
-        let status = TermStatus {
-            slot,
-            pod: pod.name.clone(),
-            pod_uid: pod.uid.clone(),
-            node: pod.node.clone(),
-            agent: session.map(|session| session.agent.clone()),
-            token: Token::NONE,
-            state: TermState::Active,
-            acquired_at: whole_seconds(cx.now.wall),
-            lease_duration_seconds: lock.spec.lease_duration_seconds,
-            orphaned: false,
-        };
-        let key = TermKey::new(cx, lock, slot);
-        Term { key, mine: true, told: false, vouched: true, ..Term::new(status, cx.now.moment) }
-    }
-
-    /// The lowest free slot; after a setback the next one, so that one foreign key blocks only its own.
-    pub(super) fn free_slot(&self, cx: &Context, lock: &Lock) -> Option<u8> {
+    /// The lowest free slot; after an obstacle the next one, so that one foreign key blocks only its own.
+    fn free_slot(&self, cx: &Context, lock: &Lock, Parts { slots, witnesses, .. }: &Parts) -> Option<u8> {
         // Nothing says which slot a stray or a witness believes that it has.
-        let in_doubt = self.live_terms().any(Term::is_stray) || self.duty.witnesses.first().is_some();
-        let full = self.live_terms().count() >= lock.spec.slots.into();
-        if full || in_doubt || lock.spec.suspend || is_forbidden(cx, lock) {
+        let in_doubt =
+            rule!("stray-blocks-every-slot", slots.live().any(Term::is_stray)) || witnesses.first().is_some();
+        let full = rule!("grants-stay-within-slots", slots.live().count() >= lock.spec.slots.into());
+        if full || in_doubt || lock.spec.suspend || cx.settings.forbids_key_of(lock) {
             return None;
         }
-        let first = self.duty.setback.as_ref().map_or(0, |setback| setback.slot + 1).min(lock.spec.slots);
-        (first..lock.spec.slots).chain(0..first).find(|slot| self.live_terms().all(|term| term.slot != *slot))
+        let first = self.blocked.as_ref().map_or(0, |blocked| blocked.1 + 1).min(lock.spec.slots);
+        (first..lock.spec.slots).chain(0..first).find(|slot| !slots.is_occupied(*slot))
     }
 
-    fn is_still_deserved(&self, cx: &Context, lock: &Lock, term: &Term) -> bool {
+    fn is_still_deserved(&self, cx: &Context, lock: &Lock, grant: &Grant, parts: &Parts) -> bool {
+        let term = &grant.term;
         let same =
-            |it: Applicant| it.pod.uid == term.pod_uid && it.session.is_none_or(|it| it.is_behind(term));
-        let slot_is_free = term.slot < lock.spec.slots && self.live_terms().all(|it| it.slot != term.slot);
-        slot_is_free
-            && self.free_slot(cx, lock).is_some()
-            && term.token > self.duty.floor
-            && self.applicants(cx, &lock.spec).any(same)
+            |it: Eligible| it.pod.uid == *term.pod_uid() && it.waiter.is_none_or(|it| term.is_held_by(it));
+        term.slot() < lock.spec.slots
+            && !parts.slots.is_occupied(term.slot())
+            && self.free_slot(cx, lock, parts).is_some()
+            && Some(grant.token) > parts.slots.last_in_status()
+            && parts.candidates.ranking(lock, parts.sessions, parts.slots).eligible(cx).any(same)
     }
 
     /// Probes every waiter at once when some may be dead, so that each does not hold the lock up in turn.
-    fn call_the_roll(&mut self, cx: &mut Context, lock: &Lock) {
+    fn call_the_roll(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) {
         let now = cx.now.moment;
-        if !self.sessions.iter().any(super::Session::is_waiting) {
+        if parts.sessions.waiters().next().is_none() {
             return;
         }
         let mut holder_is_silent = false;
-        for term in self.live_terms().filter(|term| term.is_running() && now < term.promised_until) {
-            holder_is_silent |= cx.reached(term.promised_until - ROLL_CALL_LEAD);
-        }
-        let waiter_is_silent = self.sessions.iter().any(|it| it.is_waiting() && it.is_silent(now));
-        if holder_is_silent || (waiter_is_silent && self.free_slot(cx, lock).is_some()) {
-            for session in self.sessions.iter_mut().filter(|session| session.is_waiting()) {
-                session.probe(cx);
+        for until in parts.slots.running().filter_map(|term| Some(term.agent()?.promised_until())) {
+            if now < until - ROLL_CALL_LEAD {
+                self.timer.set(until - ROLL_CALL_LEAD);
+            } else {
+                holder_is_silent |= now < until;
             }
+        }
+        let waiter_is_silent = parts.sessions.waiters().any(|waiter| waiter.is_silent(now));
+        if holder_is_silent || (waiter_is_silent && self.free_slot(cx, lock, parts).is_some()) {
+            parts.sessions.probe(cx, |_| true);
         }
     }
 
-    pub(super) fn key_claimed(
+    /// Takes Redis's answer to a claim. Returns whether that calls for a review.
+    pub fn key_claimed(
         &mut self,
         cx: &mut Context,
         token: Token,
-        reply: &Result<KeyReply, crate::StoreFault>,
-    ) {
-        let Some(claim) = self.duty.claim.as_mut().filter(|claim| claim.term.token == token) else { return };
-        if let Ok(KeyReply::Kept | KeyReply::Taken) = reply {
-            claim.has_key = true;
-            (self.duty.setback, self.duty.claim_retry) = (None, Retry::default());
-            return self.review(cx);
-        }
+        reply: &Result<KeyReply, StoreFault>,
+        slots: &mut Slots,
+    ) -> bool {
+        let awaits_this = |grant: &&mut Box<Grant>| grant.token == token && grant.stage == Stage::ClaimingKey;
+        let Some(grant) = self.grant.as_mut().filter(awaits_this) else { return false };
+        let Some(obstacle) = rule!("grant-needs-the-key", KeyObstacle::of(reply)) else {
+            grant.stage = Stage::HasKey;
+            self.forget_failures();
+            return true;
+        };
+        // Redis has missed a release. Any other term's key is a witness, and is left to expire.
         if let Ok(KeyReply::OtherTerm(other, _)) = *reply
-            && self.duty.spent.contains(other)
+            && rule!("claim-leaves-an-unknown-key", slots.is_spent(other), true)
         {
-            return claim.term.claim_key(cx, &self.key, other);
+            claim_key(cx, &grant.term, Some(other));
+            return false;
         }
         let now = cx.now.moment;
-        // The message must not change with the slot, since each change is a write.
-        let key = match self.lock.as_ref().map(|lock| (&lock.spec.shared_key, lock.spec.slots)) {
-            Some((Some(shared), _)) => shared.clone(),
-            Some((None, 2..)) => {
-                format!("{} (or that of another slot)", slot_key(&cx.settings.installation, &self.key, 0))
-            }
-            _ => slot_key(&cx.settings.installation, &self.key, 0),
-        };
-        let external = |what: &str| (Reason::HeldExternally, format!("the Redis key {key} {what}"));
-        let (reason, message) = match reply {
-            Ok(KeyReply::ForeignForever) => {
-                external("has another party's value with no expiry: delete the key")
-            }
-            Ok(KeyReply::WrongType) => external("has the wrong type, not a string: delete the key"),
-            Ok(KeyReply::OtherTerm(..)) => (
-                Reason::AwaitingProof,
-                format!(
-                    "the Redis key {key} belongs to a term that status does not name, as after a restore of etcd: \
-                     the lock is granted when the key expires"
-                ),
-            ),
-            Ok(_) => {
-                external("has another party's value: the lock is granted when that is released or expires")
-            }
-            Err(message) => (Reason::StoreUnavailable, message.to_string()),
-        };
-        self.duty.setback = Some(Setback { reason, message, slot: claim.term.slot });
-        self.duty.claim_retry.failed(now);
+        self.blocked = Some(Box::new((obstacle, grant.term.slot())));
+        self.retry.failed(now);
         if let Ok(KeyReply::Foreign(expiry) | KeyReply::OtherTerm(_, expiry)) = *reply {
-            let shared = claim.term.key.as_ref().is_some_and(|key| key.shared);
-            let soonest = if shared { SHARED_KEY_RETRY } else { expiry.max(SHARED_KEY_RETRY) };
-            self.duty.claim_retry.at = self.duty.claim_retry.at.min(now + soonest);
+            let soonest =
+                if grant.term.has_shared_key() { SHARED_KEY_RETRY } else { expiry.max(SHARED_KEY_RETRY) };
+            self.retry.hasten(now + soonest);
         }
         if reply.is_ok() {
-            // Redis is known not to have this value, so there is nothing to undo.
-            claim.term.key = None;
+            grant.term.lose_key();
         }
-        self.abandon_claim(cx);
-        self.review(cx);
+        self.abandon(cx, slots);
+        true
     }
 
-    /// Once the lock has moved past the version that a claim was written on, status shows how it fared.
-    pub(super) fn settle_claim(&mut self, cx: &mut Context, lock: &Lock) {
-        let Some(claim) =
-            self.duty.claim.as_ref().filter(|it| it.written_on.is_some_and(|on| on != lock.version))
-        else {
-            return;
-        };
-        let applied =
-            |named: &TermStatus| named.token == claim.term.token && named.pod_uid == claim.term.pod_uid;
-        if !lock.status.terms.iter().any(applied) {
-            return self.abandon_claim(cx);
-        }
-        let Some(Claim { mut term, since, .. }) = self.duty.claim.take().map(|claim| *claim) else { return };
-        let now = cx.now.moment;
-        term.promised_until = now + term.lease().min(UNRECORDED_PROMISE);
-        let news = News::Granted {
-            pod: term.pod.clone(),
-            token: term.token,
-            slot: term.slot,
-            latency: now.since(since),
-        };
-        self.announce(cx, news);
-        self.duty.renew_at = self.duty.renew_at.into_iter().chain([term.first_renewal(since)]).min();
-        // A lock that changes hands without a pause must still get its marks.
-        if term.agent.is_some() && now >= self.duty.marks_after + HEAD_START {
-            self.duty.marks_after = now + HEAD_START;
-        }
-        self.add_term(cx, term);
-        self.duty.succession.fulfilled();
-    }
-
-    pub(super) fn abandon_claim(&mut self, cx: &mut Context) {
-        if let Some(mut claim) = self.duty.claim.take() {
-            if claim.term.key.is_some() {
-                self.duty.spent.add(claim.term.token);
-            }
-            claim.term.release_key(cx, &self.key);
+    /// A status write has been sent on this version, and names the grant if there is one.
+    pub fn written(&mut self, version: Version) {
+        if let Some(grant) = &mut self.grant {
+            debug_assert!(grant.stage != Stage::ClaimingKey, "status names a term that has no key");
+            grant.stage = Stage::Written(version);
         }
     }
 
-    /// For an active that is waiting for a new list. While it was out of touch, another may have issued higher tokens,
-    /// which a restore has wiped out. So it treats its own grants as a predecessor's, even those whose write may yet
-    /// land: one that has started is renewed, and no other is started.
-    pub(super) fn disown_grants(&mut self, cx: &mut Context) {
-        self.abandon_claim(cx);
-        self.duty.terms.iter_mut().for_each(|term| term.mine = false);
+    /// Once the lock has moved past the version that a grant was written on, status shows how the write fared,
+    /// whatever its answer said. Returns the term if it has begun.
+    pub fn settle(&mut self, cx: &mut Context, lock: &Lock, slots: &mut Slots) -> Option<Term> {
+        let grant = self.grant.as_ref()?;
+        let Stage::Written(base) = grant.stage else { return None };
+        if rule!("unknown-write-is-settled-first", base == lock.version) {
+            return None;
+        }
+        let landed =
+            lock.status.terms.iter().any(|it| it.token == grant.token && it.pod_uid == *grant.term.pod_uid());
+        if rule!("holder-is-told-only-after-status", !landed) {
+            self.abandon(cx, slots);
+            return None;
+        }
+        let Grant { mut term, token, began, .. } = *self.grant.take()?;
+        let (now, lease) = (cx.now.moment, term.lease());
+        if let Some(agent) = term.agent_mut() {
+            agent.granted(now + lease.min(UNRECORDED_PROMISE));
+        }
+        // A key that was claimed for less than the lease is renewed at once.
+        slots.renew_keys_by(if lease > UNRECORDED_PROMISE { began } else { next_renewal(began, lease) });
+        let (pod, slot) = (term.pod_name().clone(), term.slot());
+        cx.announce(Some(lock), News::Granted { pod, token, slot, latency: now.since(began) });
+        Some(term)
     }
 
-    pub(super) fn abandon_unwritten_claim(&mut self, cx: &mut Context) {
-        if self.duty.claim.as_ref().is_some_and(|claim| claim.is_unwritten()) {
-            self.abandon_claim(cx);
+    /// Its holder has not been told, so nothing needs proof. If its write still lands, the term is adopted as an
+    /// earlier active's would be.
+    pub fn abandon(&mut self, cx: &mut Context, slots: &mut Slots) {
+        if let Some(mut grant) = self.grant.take().filter(|grant| grant.term.has_key()) {
+            slots.spend(grant.token);
+            grant.term.release_key(cx);
         }
     }
+
+    fn forget_failures(&mut self) {
+        (self.blocked, self.retry) = (None, Retry::default());
+    }
+}
+
+/// The key is short-lived at first, since a successor has to wait it out if this active dies before it writes status.
+fn claim_key(cx: &mut Context, term: &Term, known_to_be_over: Option<Token>) {
+    let lifetime = term.key_lifetime(term.lease().min(UNRECORDED_PROMISE));
+    term.use_key(cx, KeyOperation::Claim(lifetime, known_to_be_over));
 }

@@ -6,187 +6,265 @@
 
 use std::time::Duration;
 
-use tenure_protocol::Moment;
+use tenure_protocol::{Moment, PodName, PodUid, rule};
 
-use super::Entry;
-use super::adopt::is_left_to_another;
-use super::retry::Retry;
-use super::term::Term;
-use crate::api::{PodName, PodUid, TermState, Token};
+use super::orphans::is_left_to_another;
+use super::permits::Permits;
+use super::slots::Slots;
+use super::term::{Origin, Term};
+use super::timer::{Retry, Timer};
+use crate::api::TermState;
 use crate::budget::Place;
 use crate::context::Context;
-use crate::{Action, Label, ListId, Lock, Mark, MarkWrite, Outcome, Pod, Version};
+use crate::{Action, Label, ListId, Lock, Mark, MarkWrite, Outcome, Pod, TokenAnnotation, Version};
+
+/// Writes to pods wait this long after a grant to an agent, so that they do not compete with the start of its work.
+const HEAD_START: Duration = Duration::from_millis(5);
+
+#[derive(Default)]
+pub struct Marks {
+    /// The pods that carry a mark for this lock, sorted.
+    marked: Vec<PodName>,
+    writes: Vec<Write>,
+    paused_until: Option<Moment>,
+    pub timer: Timer,
+}
 
 /// A write to a pod that is in flight, or has failed and is to be tried again.
-pub struct PendingMark {
+struct Write {
     pod: PodName,
     uid: PodUid,
     /// A failure says nothing about later versions of the pod.
     version: Version,
-    /// While it is in flight: the latest list when it was sent.
+    /// While it is in flight: the latest list when it was sent. Its answer can outlast an epoch.
     in_flight: Option<ListId>,
     refusal: Option<String>,
     retry: Retry,
 }
 
-impl PendingMark {
-    pub fn is_in_flight(&self) -> bool {
-        self.in_flight.is_some()
-    }
-}
-
-pub fn refusal(pending: &[PendingMark]) -> Option<(&PodName, &str)> {
-    pending.iter().find_map(|it| Some((&it.pod, it.refusal.as_deref()?)))
-}
-
-impl Entry {
-    pub(super) fn forget_settled_marks(&mut self, cx: &Context) {
-        let unsettled = |it: &PendingMark| {
-            cx.pods.instance(&it.pod, &it.uid).is_some_and(|pod| pod.version == it.version)
-        };
-        self.pending_marks.retain(|it| it.is_in_flight() || unsettled(it));
+impl Marks {
+    pub fn marked(&self) -> &[PodName] {
+        &self.marked
     }
 
-    pub(super) fn write_marks(&mut self, cx: &mut Context, lock: Option<&Lock>) {
-        if !cx.reached(self.duty.marks_after) {
-            return;
+    pub fn set_marked(&mut self, pod: &PodName, marked: bool) {
+        match (self.marked.binary_search(pod), marked) {
+            (Err(position), true) => self.marked.insert(position, pod.clone()),
+            (Ok(position), false) => drop(self.marked.remove(position)),
+            _ => {}
         }
-        let (pods, was_refused) = (cx.pods, refusal(&self.pending_marks).is_some());
-        let others = self
-            .marked
-            .iter()
-            .chain(self.pending_marks.iter().map(|it| &it.pod))
-            .filter_map(|name| pods.get(name));
-        let mut concerned: Vec<&Pod> =
-            self.live_terms().filter_map(|term| term.pod(cx)).chain(others).collect();
-        concerned.sort_by_key(|pod| &pod.name);
-        concerned.dedup_by_key(|pod| &pod.name);
+    }
 
-        // Remove, confirm, add: no label goes on while one too many, or its slot's last one, may be out.
-        let maybe_labelled = concerned.iter().filter(|pod| self.may_be_labelled(pod)).count();
-        let has_room = lock.is_some_and(|lock| maybe_labelled <= lock.spec.slots.into());
-        let slots: Vec<_> =
-            concerned.iter().filter_map(|pod| Some((&pod.uid, self.recorded_slot(pod)?))).collect();
+    pub fn in_flight(&self) -> usize {
+        self.writes.iter().filter(|write| write.in_flight.is_some()).count()
+    }
+
+    /// Whether a write to this pod is in flight that was sent after this list was asked for.
+    pub fn is_writing_since(&self, pod: &PodUid, list: ListId) -> bool {
+        self.writes.iter().any(|write| write.uid == *pod && write.in_flight == Some(list))
+    }
+
+    /// A pod that the API server does not let the controller write, and its words.
+    pub fn refusal(&self) -> Option<(&PodName, &str)> {
+        self.writes.iter().find_map(|write| Some((&write.pod, write.refusal.as_deref()?)))
+    }
+
+    pub fn give_head_start(&mut self, now: Moment) {
+        // Pauses are kept apart, so that a lock that changes hands all the time still gets its marks.
+        if self.paused_until.is_none_or(|until| now >= until + HEAD_START) {
+            self.paused_until = Some(now + HEAD_START);
+        }
+    }
+
+    pub fn end_pause(&mut self) {
+        self.paused_until = None;
+    }
+
+    pub fn forget_failures(&mut self) {
+        self.writes.retain(|write| write.in_flight.is_some());
+    }
+
+    /// Forgets the failures on pods that have changed since.
+    pub fn forget_outdated_failures(&mut self, cx: &Context) {
+        let is_current = |write: &Write| {
+            cx.pods.instance(&write.pod, &write.uid).is_some_and(|pod| pod.version == write.version)
+        };
+        self.writes.retain(|write| write.in_flight.is_some() || is_current(write));
+    }
+
+    /// Writes each pod whose mark is not what it should be.
+    pub fn write(&mut self, cx: &mut Context, lock: Option<&Lock>, slots: &mut Slots, permits: &mut Permits) {
+        if let Some(until) = self.paused_until.filter(|until| cx.now.moment < *until) {
+            return self.timer.set(until);
+        }
+        let was_refused = self.refusal().is_some();
+        let concerned = self.concerned_pods(cx, slots);
+        let labels = Labels::among(cx, lock, &concerned, slots);
         for pod in concerned {
-            let is_clear =
-                |term: &Term| slots.iter().all(|(uid, slot)| *slot != term.slot || **uid == pod.uid);
-            let may_add = has_room && self.live_term_of(&pod.uid).is_some_and(is_clear);
-            let desired = self.desired_mark(cx, lock, pod, may_add);
-            // An empty mark that is stored stands for an annotation that cannot be read.
-            let stored = pod.mark(&self.key.name);
-            let differs = |mark: &Mark| stored != Some(mark).filter(|mark| **mark != Mark::default());
-            let nudge = self.live_term_of(&pod.uid).is_some_and(|term| term.delivery.needs_a_nudge(pod));
-            match desired.filter(|mark| nudge || differs(mark)) {
-                Some(mark) => self.write_mark(cx, pod, mark, nudge),
-                None => self.drop_needless_mark(&pod.uid),
+            let term = slots.live_term_of(&pod.uid);
+            let nudge = term.and_then(Term::pod_holder).is_some_and(|holder| holder.needs_a_nudge(pod));
+            // An empty mark that is stored stands for an annotation that cannot be read, and is removed too.
+            let differs =
+                |mark: &Mark| cx.mark_of(pod) != Some(mark).filter(|mark| **mark != Mark::default());
+            let Some(mark) = desired_mark(cx, lock, pod, term, &labels).filter(|mark| nudge || differs(mark))
+            else {
+                self.drop_needless_write(&pod.uid);
+                continue;
+            };
+            let completes_a_grant =
+                term.is_some_and(|term| term.origin() == Origin::Granted && term.is_active());
+            if self.begin_write(cx, pod, completes_a_grant, permits) {
+                if mark.label == Label::Held {
+                    slots.label_sent(&pod.uid);
+                }
+                let (lock, uid, version) = (cx.id.clone(), pod.uid.clone(), pod.version);
+                cx.emit(Action::WriteMark(MarkWrite {
+                    lock,
+                    pod: pod.name.clone(),
+                    uid,
+                    version,
+                    mark,
+                    nudge,
+                }));
             }
         }
-        if was_refused && refusal(&self.pending_marks).is_none() {
+        if rule!("mended-refusal-leaves-status", was_refused) && self.refusal().is_none() {
             // Status was drawn up before the refusal was dropped, so another review must correct it.
-            cx.reached(cx.now.moment + Duration::from_millis(1));
+            self.timer.set(cx.now.moment + Duration::from_millis(1));
         }
     }
 
-    fn drop_needless_mark(&mut self, pod: &PodUid) {
-        self.pending_marks.retain(|it| it.uid != *pod || it.is_in_flight());
-        self.pending_marks.iter_mut().filter(|it| it.uid == *pod).for_each(|it| it.refusal = None);
+    fn concerned_pods<'a>(&self, cx: &Context<'a>, slots: &Slots) -> Vec<&'a Pod> {
+        let others = self.marked.iter().chain(self.writes.iter().map(|write| &write.pod));
+        let holders = slots.live().filter_map(|term| term.pod(cx));
+        let mut pods: Vec<&Pod> = holders.chain(others.filter_map(|name| cx.pods.get(name))).collect();
+        pods.sort_by_key(|pod| &pod.name);
+        pods.dedup_by_key(|pod| &pod.name);
+        pods
     }
 
-    fn recorded_slot(&self, pod: &Pod) -> Option<u8> {
-        let record = pod.mark(&self.key.name)?.record.as_ref()?;
-        (record.token != Token::NONE && record.pod_uid == pod.uid).then_some(record.slot)
+    fn drop_needless_write(&mut self, pod: &PodUid) {
+        self.writes.retain(|write| write.uid != *pod || write.in_flight.is_some());
+        self.writes.iter_mut().filter(|write| write.uid == *pod).for_each(|write| write.refusal = None);
     }
 
-    fn may_be_labelled(&self, pod: &Pod) -> bool {
-        let had_term = |mark: &Mark| mark.record.as_ref().is_some_and(|record| record.token != Token::NONE);
-        self.live_term_of(&pod.uid).is_some_and(|term| !term.is_stray())
-            || pod.mark(&self.key.name).is_some_and(|mark| mark.label == Label::Held || had_term(mark))
-    }
-
-    /// What the pod is to carry; `None` to leave it as it is for now.
-    fn desired_mark(&self, cx: &Context, lock: Option<&Lock>, pod: &Pod, may_add: bool) -> Option<Mark> {
-        let mut named =
-            lock.iter().flat_map(|lock| &lock.status.terms).filter(|named| named.pod_uid == pod.uid);
-        let Some(term) = self.live_term_of(&pod.uid) else {
-            // The record goes only after status has let go of the term.
-            let keep = named.next().is_some() || is_left_to_another(cx, lock, pod, &self.key.name);
-            return (!keep).then(Mark::default);
-        };
-        let labelled = pod
-            .mark(&self.key.name)
-            .is_some_and(|it| it.label == Label::Held && it.token == Some(term.token));
-        let label = if term.is_active() {
-            labelled || (may_add && term.is_recorded_exactly(cx, &self.key.name))
-        } else if term.agent.is_some() {
-            labelled
-        } else {
-            // Until status says `Ending`, a successor would put the label back.
-            named.all(|named| named.state == TermState::Ending).then_some(false)?
-        };
-        Some(term.mark(cx, label))
-    }
-
-    fn write_mark(&mut self, cx: &mut Context, pod: &Pod, mark: Mark, nudge: bool) {
-        let earlier = self.pending_marks.iter().position(|it| it.uid == pod.uid);
-        let must_wait = earlier
-            .map(|index| &self.pending_marks[index])
-            .is_some_and(|it| it.is_in_flight() || !cx.reached(it.retry.at));
-        let grants = self.live_term_of(&pod.uid).is_some_and(|term| term.mine && term.is_active());
-        let place = if grants && earlier.is_none() { Place::Front } else { Place::Back };
-        if must_wait || cx.budget.must_wait_for_pod(&pod.uid, &self.key) || !self.take_permit(cx, place) {
-            return;
+    /// Returns whether a write to this pod may be sent now, and if so counts it as in flight.
+    fn begin_write(
+        &mut self,
+        cx: &mut Context,
+        pod: &Pod,
+        completes_a_grant: bool,
+        permits: &mut Permits,
+    ) -> bool {
+        let earlier = self.writes.iter_mut().find(|write| write.uid == pod.uid);
+        if earlier.as_ref().is_some_and(|write| write.in_flight.is_some()) {
+            return false;
         }
-        let index = earlier.unwrap_or_else(|| {
-            self.pending_marks.push(PendingMark {
+        if let Some(due) = earlier.as_ref().and_then(|write| write.retry.due_after(cx.now.moment)) {
+            self.timer.set(due);
+            return false;
+        }
+        let place = if completes_a_grant && earlier.is_none() { Place::Front } else { Place::Back };
+        if cx.budget.must_wait_for_pod(&pod.uid, cx.id) || !permits.take(cx, place) {
+            return false;
+        }
+        cx.budget.set_pod_busy(&pod.uid, true);
+        match earlier {
+            Some(write) => write.in_flight = Some(cx.list),
+            None => self.writes.push(Write {
                 pod: pod.name.clone(),
                 uid: pod.uid.clone(),
                 version: pod.version,
-                in_flight: None,
+                in_flight: Some(cx.list),
                 refusal: None,
                 retry: Retry::default(),
-            });
-            self.pending_marks.len() - 1
-        });
-        self.pending_marks[index].in_flight = Some(cx.list);
-        if mark.label == Label::Held {
-            let labelled =
-                self.duty.terms.iter_mut().filter(|term| term.pod_uid == pod.uid && term.agent.is_none());
-            labelled.for_each(|term| term.told = true);
+            }),
         }
-        cx.budget.set_pod_busy(&pod.uid, true);
-        let (lock, uid) = (self.key.clone(), pod.uid.clone());
-        cx.emit(Action::WriteMark(MarkWrite {
-            lock,
-            pod: pod.name.clone(),
-            uid,
-            version: pod.version,
-            mark,
-            nudge,
-        }));
+        true
     }
 
-    pub fn is_writing_mark_since(&self, pod: &PodUid, list: ListId) -> bool {
-        self.pending_marks.iter().any(|it| it.uid == *pod && it.in_flight == Some(list))
-    }
-
-    pub fn mark_written(&mut self, now: Moment, pod: &PodUid, outcome: &Outcome<Box<Pod>>) {
-        let Some(pending) = self.pending_marks.iter_mut().find(|it| it.uid == *pod) else { return };
-        pending.in_flight = None;
-        // The delay matters only if the pod stays at this version.
-        pending.retry.failed(now);
+    pub fn answered(&mut self, now: Moment, pod: &PodUid, outcome: &Outcome<Box<Pod>>) {
+        let Some(write) = self.writes.iter_mut().find(|write| write.uid == *pod) else { return };
+        write.in_flight = None;
+        // A write that has landed changes the pod's version, and this delay is then forgotten.
+        write.retry.failed(now);
         if let Outcome::Refused(refusal) = outcome {
-            pending.refusal = Some(refusal.clone());
-            pending.retry.refused(now);
+            write.refusal = Some(refusal.clone());
+            write.retry.refused(now);
         }
     }
 }
 
-impl Term {
-    fn mark(&self, cx: &Context, labelled: bool) -> Mark {
-        Mark {
-            label: if labelled { Label::Held } else { Label::Absent },
-            token: labelled.then_some(self.token),
-            record: Some(Box::new(self.record(&cx.settings.installation))),
+/// The labels that are out, or may be on their way.
+struct Labels<'a> {
+    within_slots: bool,
+    recorded_slots: Vec<(&'a PodUid, u8)>,
+}
+
+impl<'a> Labels<'a> {
+    fn among(cx: &Context, lock: Option<&Lock>, pods: &[&'a Pod], slots: &Slots) -> Self {
+        let granted_record = |pod: &'a Pod| cx.mark_of(pod)?.record.as_ref().filter(|it| it.token.is_some());
+        let may_be_labelled = |pod: &&&'a Pod| {
+            slots.live_term_of(&pod.uid).is_some_and(|term| !term.is_stray())
+                || cx.mark_of(pod).is_some_and(|mark| mark.label == Label::Held)
+                || granted_record(pod).is_some()
+        };
+        let count = pods.iter().filter(may_be_labelled).count();
+        let recorded_slot = |pod: &&'a Pod| {
+            granted_record(pod).filter(|it| it.pod_uid == pod.uid).map(|it| (&pod.uid, it.slot))
+        };
+        Self {
+            within_slots: lock
+                .is_some_and(|lock| rule!("labels-stay-within-slots", count <= lock.spec.slots.into(), true)),
+            recorded_slots: pods.iter().filter_map(recorded_slot).collect(),
         }
     }
+
+    /// No label goes on while one too many, or the last one of the same slot, may be out.
+    fn have_room_for(&self, term: &Term) -> bool {
+        let is_taken =
+            self.recorded_slots.iter().any(|(pod, slot)| *slot == term.slot() && *pod != term.pod_uid());
+        self.within_slots && !rule!("labels-of-a-slot-go-in-series", is_taken)
+    }
+}
+
+/// What the pod is to carry, given its live term; `None` to leave it as it is for now.
+fn desired_mark(
+    cx: &Context,
+    lock: Option<&Lock>,
+    pod: &Pod,
+    term: Option<&Term>,
+    labels: &Labels,
+) -> Option<Mark> {
+    let mut in_status =
+        lock.iter().flat_map(|lock| &lock.status.terms).filter(|named| named.pod_uid == pod.uid);
+    let Some(term) = term else {
+        // While status names the term, a successor would put the record back.
+        let keep =
+            rule!("record-outlasts-status", in_status.next().is_some()) || is_left_to_another(cx, lock, pod);
+        return (!keep).then(Mark::default);
+    };
+    let annotation = term.token().map_or(TokenAnnotation::Absent, TokenAnnotation::Of);
+    let has_label = cx.mark_of(pod).is_some_and(|mark| mark.label == Label::Held && mark.token == annotation);
+    let labelled = if term.is_active() {
+        has_label
+            || (labels.have_room_for(term)
+                && rule!("record-comes-before-the-label", term.is_recorded_exactly(cx), true))
+    } else if term.agent().is_some() {
+        // An agent holds through its drain.
+        has_label
+    } else if rule!(
+        "status-says-ending-before-the-label-goes",
+        in_status.any(|it| it.state != TermState::Ending)
+    ) {
+        // Until status says `Ending`, a successor would put the label back.
+        return None;
+    } else {
+        false
+    };
+    Some(Mark {
+        label: if labelled { Label::Held } else { Label::Absent },
+        token: if labelled { annotation } else { TokenAnnotation::Absent },
+        record: Some(Box::new(term.record(cx))),
+    })
 }

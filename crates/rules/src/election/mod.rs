@@ -1,144 +1,368 @@
 //! The rules of one lock.
 //!
-//! [`Entry::review`] looks at everything afresh and does whatever is due, so it is safe to call at any
-//! time. Each of its steps has a file of its own.
+//! An [`Election`] is made of parts, each of which owns its state and its timer. Start at [`Election::serve`], which
+//! runs them in order. A part uses only those that are listed before it.
+//!
+//! ```text
+//! part            what it knows
+//! Recall          the newest status seen, if etcd has gone back to an older one
+//! Permits         this lock's share of the API writes in flight
+//! StatusWriter    the status write in flight
+//! Sessions        the connected agents, and what they last said
+//! Slots           the terms. `term` has their states, `ending` ends them, and `orphans` finds lost ones
+//! Promises        how holders are answered
+//! Witnesses       agents that report a term which Slots lacks
+//! Candidates      who is to hold next
+//! Handovers       a user's request to move the lock
+//! Preemption      a stronger candidate's wait to take it
+//! Granter         the grant in progress
+//! Marks           the labels and records on pods, and the writes to them
+//! Waiters         what waiters are told. `status` says the same to users; `obstacle` has the words
+//! ```
 
-mod adopt;
-mod delivery;
+mod candidates;
 mod ending;
 mod grant;
 mod handover;
-mod keys;
 mod marks;
+mod obstacle;
+mod orphans;
+mod overview;
+mod permits;
+mod preemption;
 mod promises;
-mod ranking;
-mod reasons;
 mod recall;
-mod retry;
 mod sessions;
+mod slots;
 mod status;
+mod status_writer;
 mod term;
+mod timer;
 mod waiters;
 mod witnesses;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use grant::{Claim, Setback};
-use handover::Succession;
-use keys::SpentTokens;
-use marks::PendingMark;
-use promises::Extension;
-pub use ranking::{is_candidate, is_eligible, priority};
+use candidates::Candidates;
+use grant::{Granter, Parts, Status};
+use handover::Handovers;
+use marks::Marks;
+use overview::Overview;
+use permits::Permits;
+use preemption::Preemption;
+use promises::Promises;
 use recall::Recall;
-use retry::Retry;
-use sessions::Session;
-use tenure_protocol::{Cause, Moment};
-use term::Term;
+use sessions::{Sessions, Word};
+use slots::Slots;
+use status_writer::StatusWriter;
+use tenure_protocol::{
+    Cause, Epoch, LockId, LockName, LockUid, Moment, PodName, PodUid, Report, Token, rule,
+};
+use term::{Origin, Phase, Term, UNRECORDED_PROMISE};
+use timer::Timer;
+use waiters::Waiters;
 use witnesses::Witnesses;
 
-use super::authority::Grip;
-use super::budget::Place;
-use super::context::Context;
-use super::pods::{NamespacePods, Tag};
-use crate::api::{LockId, LockUid, PodName, PodUid, Token};
-use crate::{Action, Announcement, ListId, Lock, News, Version};
+use crate::budget::Place;
+use crate::context::Context;
+use crate::pods::NamespacePods;
+use crate::{
+    Identity, KeyOperation, KeyReply, KeyRequest, ListId, Lock, Outcome, Pod, SessionId, Sighting,
+    StoreFault, WaitId,
+};
+
+/// An agent that drains within this time costs no write for the state `Ending`.
+const QUICK_DRAIN: Duration = Duration::from_millis(100);
+/// A review looks at every session. With more than this many, the reviews that waiters cause are done together.
+const CROWD: usize = 64;
+const CROWD_REVIEW_DELAY: Duration = Duration::from_millis(10);
 
 /// Everything that is kept under one lock name. It outlives the object, as its terms do.
-pub struct Entry {
-    key: LockId,
+#[derive(Default)]
+pub struct Election {
     lock: Option<Arc<Lock>>,
     recall: Recall,
-    tags: Box<[Tag]>,
-    /// The pods that carry a mark for this lock, sorted.
-    marked: Vec<PodName>,
-    sessions: Vec<Session>,
-    duty: Duty,
-    // Requests in flight are kept outside `duty`, because their answers can outlast an epoch.
-    writing_status: Option<(LockUid, Version, ListId)>,
-    pending_marks: Vec<PendingMark>,
-    extension: Option<Box<Extension>>,
-    permits: usize,
-    queued: bool,
-}
-
-/// What the active knows beyond the API server's objects. Each epoch starts it afresh.
-#[derive(Default)]
-struct Duty {
-    terms: Vec<Term>,
-    /// The highest token seen in status. A term up to it that status does not name is over.
-    floor: Token,
-    spent: SpentTokens,
+    permits: Permits,
+    writer: StatusWriter,
+    sessions: Sessions,
+    slots: Slots,
+    promises: Promises,
     witnesses: Witnesses,
-    claim: Option<Box<Claim>>,
-    setback: Option<Setback>,
-    claim_retry: Retry,
-    status_retry: Retry,
-    /// No pod is written before this.
-    marks_after: Moment,
-    succession: Succession,
-    warned_of_priority: Vec<PodUid>,
+    candidates: Candidates,
+    handovers: Handovers,
+    preemption: Preemption,
+    granter: Granter,
+    marks: Marks,
+    waiters: Waiters,
+    timer: Timer,
     review_at: Option<Moment>,
-    renew_at: Option<Moment>,
 }
 
+/// What an election wants to be called for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
+pub enum Deadline {
     Review,
-    Renew,
+    RenewKeys,
 }
 
-impl Entry {
-    pub fn new(key: LockId) -> Self {
-        Self {
-            key,
-            lock: None,
-            recall: Recall::default(),
-            tags: Box::default(),
-            marked: Vec::new(),
-            sessions: Vec::new(),
-            duty: Duty::default(),
-            writing_status: None,
-            pending_marks: Vec::new(),
-            extension: None,
-            permits: 0,
-            queued: false,
+impl Election {
+    /// Looks at everything afresh and does whatever is due, so it is safe to call at any time.
+    pub fn review(&mut self, cx: &mut Context) {
+        let Some(epoch) = cx.epoch else { return };
+        let lock = self.lock.clone();
+        let lock = lock.as_deref();
+        self.return_permits(cx);
+        if lock.is_some_and(|lock| cx.settings.leaves_to_another(lock)) {
+            self.stand_down(cx);
+        } else {
+            self.serve(cx, epoch, lock);
         }
+        // A namespace that is not watched is never listed, and its waiters still hear that there is no lock.
+        if cx.has_authority() && (cx.is_listed || (cx.any_is_listed && lock.is_none())) {
+            let Self { slots, granter, marks, witnesses, candidates, writer, .. } = self;
+            let parts = Overview { slots, granter, marks, witnesses, candidates, writer };
+            self.waiters.inform(cx, epoch, lock, &mut self.sessions, &parts);
+        }
+        self.review_at = self.take_timers();
+        self.assert_invariants(cx);
+    }
+
+    fn serve(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
+        // 1. Learn of every term, since each later step takes a slot with no term to be free. Status comes first,
+        //    since a record or a witness counts only for a term that status does not explain.
+        if let Some(lock) = lock {
+            self.settle_grant(cx, lock);
+            self.slots.adopt_from_status(cx, lock, &self.recall.correct(&lock.status));
+        }
+        if !cx.is_listed {
+            self.disown_grants(cx);
+        }
+        if cx.may_decide() {
+            orphans::adopt(cx, lock, self.marks.marked(), &mut self.slots);
+            self.hear_witnesses(cx, epoch, lock);
+
+            // 2. Begin to end terms before looking for proof: one whose holder was never told then ends at once.
+            self.slots.judge(cx, lock);
+            self.hand_over_or_preempt(cx, lock);
+        }
+
+        // 3. Look for proof before answering, so that no stopped term gets a promise. An extension allows both.
+        self.slots.look_for_proof(cx, lock, &self.sessions);
+        self.promises.answer_holders(cx, &mut self.slots, &self.sessions);
+        self.slots.schedule_key_renewal(cx.now.moment);
+        if !cx.may_decide() {
+            if self.granter.is_unwritten() {
+                self.granter.abandon(cx, &mut self.slots);
+            }
+            return;
+        }
+
+        // 4. Free slots and grant them before writing status, so that a handover takes one write.
+        self.marks.forget_outdated_failures(cx);
+        self.slots.retire_stopped(cx, lock);
+        if let Some(lock) = lock {
+            let due = unknown_terms_end(cx, lock);
+            if cx.now.moment < due {
+                self.timer.set(due);
+            } else if self.grant(cx, lock) == Status::MayBeWritten {
+                self.write_status(cx, lock);
+            }
+        }
+
+        // 5. Write to pods last, so that status gets the first permit. No grant waits for these writes.
+        self.marks.write(cx, lock, &mut self.slots, &mut self.permits);
+        self.slots.forget_retired(cx, lock);
+    }
+
+    fn settle_grant(&mut self, cx: &mut Context, lock: &Lock) {
+        let Some(term) = self.granter.settle(cx, lock, &mut self.slots) else { return };
+        if term.agent().is_some() {
+            self.marks.give_head_start(cx.now.moment);
+        }
+        self.slots.add(cx, term);
+        self.candidates.set_plan(None);
+    }
+
+    /// While this active was out of touch, another may have issued higher tokens, which a restore has wiped out. So
+    /// it treats its own grants as a predecessor's: one that has started is renewed, and no other is started.
+    fn disown_grants(&mut self, cx: &mut Context) {
+        self.granter.abandon(cx, &mut self.slots);
+        self.slots.disown();
+    }
+
+    fn hear_witnesses(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
+        let Some(lock) = lock else { return };
+        self.witnesses.review(cx, epoch, lock, &self.sessions, &self.slots);
+        if self.witnesses.first().is_some() {
+            // A grant that has reached status, but not its holder, can still be taken back.
+            self.slots.begin_ending(cx.now.moment, Cause::Forgotten, |term| !term.was_told());
+        }
+    }
+
+    fn hand_over_or_preempt(&mut self, cx: &mut Context, lock: Option<&Lock>) {
+        let Some(lock) = lock else { return };
+        // A handover goes first: while a term is ending, nothing is preempted.
+        for cause in [Cause::Handover, Cause::Preempted] {
+            let ranking = self.candidates.ranking(lock, &self.sessions, &self.slots);
+            let due = match cause {
+                Cause::Handover => self.handovers.review(cx, lock, &self.slots, &ranking),
+                _ => self.preemption.review(cx, lock, &self.slots, &ranking),
+            };
+            if let Some((token, plan)) = due {
+                self.slots.begin_ending(cx.now.moment, cause, |term| term.token() == Some(token));
+                self.candidates.set_plan(Some(plan));
+            }
+        }
+    }
+
+    fn grant(&mut self, cx: &mut Context, lock: &Lock) -> Status {
+        self.candidates.warn_of_malformed_priorities(cx, lock);
+        let Self { slots, sessions, permits, candidates, witnesses, writer, .. } = self;
+        self.granter.advance(cx, lock, &mut Parts { slots, sessions, permits, candidates, witnesses, writer })
+    }
+
+    fn write_status(&mut self, cx: &mut Context, lock: &Lock) {
+        if self.writer.is_writing() {
+            return;
+        }
+        let Self { slots, granter, marks, witnesses, candidates, writer, .. } = self;
+        let parts = Overview { slots, granter, marks, witnesses, candidates, writer };
+        let transitions = self.recall.correct(&lock.status).transitions;
+        let status = status::desired(cx, lock, &parts, transitions, self.handovers.refused());
+        if status == lock.status {
+            return self.writer.forget_failures();
+        }
+        // A grant has its permit already, and waits for nothing.
+        if !self.granter.is_unwritten() {
+            let now = cx.now.moment;
+            if let Some(due) =
+                self.quick_drain_end().max(self.writer.retry().due_after(now)).filter(|due| now < *due)
+            {
+                return self.writer.timer.set(due);
+            }
+            if !self.permits.take(cx, Place::Back) {
+                return;
+            }
+        }
+        self.granter.written(lock.version);
+        self.writer.send(cx, lock, status);
+    }
+
+    fn quick_drain_end(&self) -> Option<Moment> {
+        let draining_since = |term: &Term| match term.phase() {
+            Phase::Ending { since, .. } if term.agent().is_some() => Some(since),
+            _ => None,
+        };
+        let first = self.slots.live().filter_map(draining_since).min()?;
+        self.granter.term().is_none().then_some(first + QUICK_DRAIN)
+    }
+
+    fn take_timers(&mut self) -> Option<Moment> {
+        let timers = [
+            &mut self.timer,
+            &mut self.writer.timer,
+            &mut self.sessions.timer,
+            &mut self.slots.timer,
+            &mut self.witnesses.timer,
+            &mut self.preemption.timer,
+            &mut self.granter.timer,
+            &mut self.marks.timer,
+            &mut self.waiters.timer,
+        ];
+        timers.into_iter().filter_map(Timer::take).min()
+    }
+
+    /// What holds after every review.
+    fn assert_invariants(&self, cx: &Context) {
+        let (id, slots, granting) = (cx.id, &self.slots, self.granter.term());
+        debug_assert!(self.review_at.is_none_or(|due| due > cx.now.moment), "{id}: a timer is already due");
+        debug_assert!(slots.all().all(|it| !(it.is_stray() && it.is_active())), "{id}: a stray leads");
+        debug_assert!(
+            slots.all().all(|it| !it.is_active() || it.gone_since().is_none()),
+            "{id}: a lost pod leads"
+        );
+        let own = || slots.live().filter(|it| it.origin() == Origin::Granted);
+        debug_assert!(
+            own().all(|a| own()
+                .all(|b| a.token() == b.token() || (a.slot() != b.slot() && a.pod_uid() != b.pod_uid()))),
+            "{id}: this active has granted one slot, or to one pod, twice"
+        );
+        debug_assert!(
+            granting.is_none_or(|it| !it.was_told()),
+            "{id}: a holder was told before status named it"
+        );
+        if self.granter.is_unwritten() {
+            debug_assert!(cx.may_decide(), "{id}: a grant goes on without the right to decide");
+            debug_assert!(!self.writer.is_writing(), "{id}: a grant began during a status write");
+        }
+    }
+
+    /// Forgets all that belonged to an epoch, or to a lock that another installation has taken.
+    pub fn stand_down(&mut self, cx: &mut Context) {
+        self.slots.clear(cx);
+        self.witnesses = Witnesses::default();
+        self.marks.forget_failures();
+        self.forget_plans();
+        if cx.epoch.is_none() {
+            self.sessions.forget_what_they_were_told();
+        }
+    }
+
+    /// Forgets what was meant for one lock object, or by one active.
+    fn forget_plans(&mut self) {
+        (self.granter, self.handovers, self.preemption) = Default::default();
+        self.candidates.reset();
+        self.writer.forget_failures();
+        self.marks.end_pause();
+        self.review_at = None;
     }
 
     pub fn lock(&self) -> Option<&Lock> {
         self.lock.as_deref()
     }
 
-    pub fn timers(&self) -> [(Timer, Option<Moment>); 2] {
-        [(Timer::Review, self.duty.review_at), (Timer::Renew, self.duty.renew_at)]
+    pub fn deadlines(&self) -> [(Deadline, Option<Moment>); 2] {
+        [(Deadline::Review, self.review_at), (Deadline::RenewKeys, self.slots.renew_keys_at())]
     }
 
+    /// Whether nothing would be lost by dropping it.
     pub fn is_vacant(&self) -> bool {
-        let idle = self.permits == 0 && !self.queued && self.extension.is_none();
-        let known = self.lock.is_some() || !self.marked.is_empty() || !self.sessions.is_empty();
-        idle && !known && self.duty.terms.is_empty() && self.timers().iter().all(|(_, due)| due.is_none())
+        self.lock.is_none()
+            && self.marks.marked().is_empty()
+            && self.sessions.is_empty()
+            && self.slots.all().next().is_none()
+            && self.permits.is_idle()
+            && self.promises.is_idle()
+            && self.deadlines().iter().all(|(_, due)| due.is_none())
     }
 
-    /// Keeps the pod index in step with the spec that is about to be set.
-    pub fn refile(&mut self, pods: &mut NamespacePods, next: Option<&Lock>) {
-        if self.lock().map(|lock| &lock.spec) != next.map(|lock| &lock.spec) {
-            pods.unfile_lock(&self.key.name, &self.tags);
-            self.tags = next.map(|lock| pods.file_lock(&self.key.name, &lock.spec)).unwrap_or_default();
+    /// The highest token that status or a pod's record shows.
+    pub fn highest_stored_token(&self, name: &LockName, pods: &NamespacePods) -> Option<Token> {
+        let records = self.marks.marked().iter().filter_map(|pod| pods.get(pod)?.mark(name)?.record.as_ref());
+        records.map(|record| record.token).fold(self.slots.highest_token(), Option::max)
+    }
+
+    /// This session's report of a term that the stored status does not name.
+    pub fn unnamed_holder(&self, lock: &LockId, session: SessionId) -> Option<Sighting> {
+        let (sighting, _) = self.sessions.get(session)?.sighting(lock)?;
+        self.lock().is_none_or(|lock| !lock.status.names(Some(sighting.token))).then_some(sighting)
+    }
+
+    /// Keeps the pod index in step with the lock that is about to be set.
+    pub fn refile(&mut self, name: &LockName, pods: &mut NamespacePods, next: Option<&Lock>) {
+        let spec = next.map(|lock| &lock.spec);
+        if self.lock().map(|lock| &lock.spec) != spec {
+            self.candidates.refile(pods, name, spec);
         }
     }
 
     pub fn set_lock(&mut self, cx: &mut Context, lock: Option<Lock>) {
         if self.lock().map(|lock| &lock.uid) != lock.as_ref().map(|lock| &lock.uid) {
-            self.abandon_claim(cx);
-            for term in &mut self.duty.terms {
-                term.orphaned = true;
-                term.begin_ending(cx.now.moment, Cause::LockDeleted);
-                if term.agent.is_none() {
-                    term.release_key(cx, &self.key);
-                }
-            }
-            let Duty { terms, floor, spent, witnesses, renew_at, .. } = std::mem::take(&mut self.duty);
-            self.duty = Duty { terms, floor, spent, witnesses, renew_at, ..Duty::default() };
+            self.granter.abandon(cx, &mut self.slots);
+            self.slots.orphan(cx);
+            rule!("terms-outlive-their-lock", (), (self.slots, self.witnesses) = Default::default());
+            self.forget_plans();
         }
         self.recall.update(self.lock.as_deref(), lock.as_ref());
         self.lock = lock.map(Arc::new);
@@ -146,135 +370,112 @@ impl Entry {
     }
 
     pub fn set_marked(&mut self, pod: &PodName, marked: bool) {
-        match (self.marked.binary_search(pod), marked) {
-            (Err(position), true) => self.marked.insert(position, pod.clone()),
-            (Ok(position), false) => drop(self.marked.remove(position)),
-            _ => {}
+        self.marks.set_marked(pod, marked);
+    }
+
+    /// Returns the connection that this one replaces.
+    pub fn connect(&mut self, session: SessionId, identity: Identity) -> Option<SessionId> {
+        self.sessions.connect(session, identity)
+    }
+
+    pub fn disconnect(&mut self, cx: &mut Context, session: SessionId) {
+        self.sessions.disconnect(session);
+        self.review_soon(cx);
+    }
+
+    pub fn report(&mut self, cx: &mut Context, session: SessionId, report: Report) {
+        let Some((session, word)) = self.sessions.report(cx.now.moment, session, report) else { return };
+        let has_term = self.slots.all().chain(self.granter.term()).any(|term| term.is_held_by(session));
+        match (has_term, word) {
+            // The hot path: a heartbeat only moves a deadline later, so nothing else needs a look.
+            (true, Word::Heartbeat) => self.promises.answer_holders(cx, &mut self.slots, &self.sessions),
+            (true, Word::Other) => self.review(cx),
+            (false, _) => self.review_soon(cx),
         }
     }
 
-    /// Forgets all that belonged to an epoch, or to a lock that another installation has taken.
-    pub fn stand_down(&mut self, cx: &mut Context) {
-        for mut term in std::mem::take(&mut self.duty).terms {
-            term.delivery.forget(cx);
+    /// For news that no holder waits for.
+    pub fn review_soon(&mut self, cx: &mut Context) {
+        if self.sessions.len() <= CROWD || cx.epoch.is_none() {
+            return self.review(cx);
         }
-        self.pending_marks.retain(PendingMark::is_in_flight);
-        if cx.epoch == Token::NONE {
-            self.sessions.iter_mut().for_each(Session::forget_what_it_was_told);
-        }
+        let soon = cx.now.moment + CROWD_REVIEW_DELAY;
+        self.review_at = Some(self.review_at.map_or(soon, |due| due.min(soon)));
     }
 
     pub fn take_turn(&mut self, cx: &mut Context) {
-        (self.queued, cx.has_turn) = (false, true);
+        self.permits.called(cx);
         self.review(cx);
     }
 
-    pub fn review(&mut self, cx: &mut Context) {
-        if cx.epoch == Token::NONE {
-            return;
-        }
-        self.return_permits(cx);
-        if self.belongs_to_another(cx) {
-            self.stand_down(cx);
-        } else {
-            self.serve(cx, self.lock.clone().as_deref());
-        }
-        if (cx.synced || (cx.any_synced && self.lock.is_none())) && cx.grip > Grip::None {
-            self.inform_waiters(cx);
-        }
-        self.duty.review_at = cx.wake;
-    }
-
-    fn serve(&mut self, cx: &mut Context, lock: Option<&Lock>) {
-        if let Some(lock) = lock {
-            self.adopt_from_status(cx, lock);
-        }
-        if !cx.synced {
-            self.disown_grants(cx);
-        }
-        if cx.may_decide() {
-            self.adopt_from_pods(cx, lock);
-            self.hear_witnesses(cx, lock);
-            self.judge_terms(cx, lock);
-        }
-        self.look_for_proof(cx, lock);
-        self.answer_holders(cx);
-        self.schedule_renewal(cx);
-        if !cx.may_decide() {
-            return self.abandon_unwritten_claim(cx);
-        }
-        self.forget_settled_marks(cx);
-        self.retire_stopped(cx);
-        if let Some(lock) = lock.filter(|lock| Self::has_waited_out_unknown_terms(cx, lock)) {
-            self.warn_of_malformed_priorities(cx, lock);
-            let grant_is_imminent = self.grant(cx, lock);
-            if !grant_is_imminent {
-                self.write_status(cx, lock);
-            }
-        }
-        self.write_marks(cx, lock);
-        self.forget_retired(cx, lock);
-    }
-
-    fn belongs_to_another(&self, cx: &Context) -> bool {
-        let owner = self.lock().and_then(|lock| lock.status.installation.as_ref());
-        owner.is_some_and(|owner| *owner != cx.settings.installation)
-    }
-
-    /// A deleted lock of this name may have left a term that no pod records. Such a term got only short
-    /// promises, which a new active waits out. A new process also gives the witnesses of lost terms time to find it.
-    fn has_waited_out_unknown_terms(cx: &mut Context, lock: &Lock) -> bool {
-        let is_new = lock.status.installation.is_none();
-        cx.reached(cx.authority.found_at())
-            && (!is_new || cx.reached(cx.authority.active_since() + term::UNRECORDED_PROMISE))
-    }
-
-    fn hear_witnesses(&mut self, cx: &mut Context, lock: Option<&Lock>) {
-        let Some(lock) = lock else { return };
-        let Duty { terms, spent, witnesses, .. } = &mut self.duty;
-        let is_known =
-            |token| spent.contains(token) || terms.iter().any(|it| !it.retired && it.token == token);
-        witnesses.review(cx, &self.key, lock, &self.sessions, is_known);
-        if witnesses.first().is_some() {
-            // A grant that has reached status, but not its holder, can still be taken back.
-            for term in terms.iter_mut().filter(|term| !term.told) {
-                term.begin_ending(cx.now.moment, Cause::Forgotten);
-            }
-        }
-    }
-
-    /// The terms that occupy a slot.
-    fn live_terms(&self) -> impl Iterator<Item = &Term> {
-        self.duty.terms.iter().filter(|term| !term.retired)
-    }
-
-    fn live_term_of(&self, pod: &PodUid) -> Option<&Term> {
-        self.live_terms().find(|term| term.pod_uid == *pod)
-    }
-
-    /// Takes a permit for one API write, or joins the queue for one.
-    fn take_permit(&mut self, cx: &mut Context, place: Place) -> bool {
-        let granted = cx.budget.acquire(&self.key.namespace, cx.has_turn);
-        if granted {
-            self.permits += 1;
-        } else if !std::mem::replace(&mut self.queued, true) {
-            cx.budget.enqueue(&self.key, place);
-        }
-        granted
-    }
-
+    /// Returns the permits of the writes that have been answered.
     pub fn return_permits(&mut self, cx: &mut Context) {
-        let status =
-            self.writing_status.is_some() || self.duty.claim.as_ref().is_some_and(|it| it.is_unwritten());
-        let needed = usize::from(status) + self.pending_marks.iter().filter(|it| it.is_in_flight()).count();
-        if self.permits > needed {
-            cx.budget.release(&self.key.namespace, self.permits - needed);
-            self.permits = needed;
+        let for_status = self.writer.is_writing() || self.granter.is_unwritten();
+        self.permits.keep_only(cx, usize::from(for_status) + self.marks.in_flight());
+    }
+
+    pub fn renew_keys(&mut self, cx: &mut Context) {
+        self.slots.renew_keys(cx);
+    }
+
+    pub fn key_done(&mut self, cx: &mut Context, request: &KeyRequest, reply: &Result<KeyReply, StoreFault>) {
+        let needs_review = match request.operation {
+            KeyOperation::Claim(..) => self.granter.key_claimed(cx, request.token, reply, &mut self.slots),
+            KeyOperation::Extend(_) => {
+                self.promises.key_extended(cx, reply.as_ref().ok().copied(), &mut self.slots, &self.sessions);
+                true
+            }
+            KeyOperation::Renew(_) | KeyOperation::Release => false,
+        };
+        if needs_review {
+            self.review(cx);
         }
     }
 
-    fn announce(&self, cx: &mut Context, news: News) {
-        let uid = self.lock().map(|lock| lock.uid.clone());
-        cx.emit(Action::Announce(Box::new(Announcement { lock: self.key.clone(), uid, news })));
+    pub fn node_seen(&mut self, cx: &mut Context, wait: WaitId) {
+        if self.slots.node_seen(cx.now.moment, wait) {
+            self.review(cx);
+        }
+    }
+
+    /// Takes the answer to a status write. Returns the UID of the lock that it was for, and what to believe of it:
+    /// the answer to a write from before the latest `list` may be from before a restore.
+    pub fn status_written(
+        &mut self,
+        now: Moment,
+        list: ListId,
+        outcome: Outcome<Box<Lock>>,
+    ) -> Option<(LockUid, Outcome<Box<Lock>>)> {
+        let outcome = if self.writer.is_writing_since(list) { outcome } else { Outcome::Unknown };
+        if let Outcome::Applied(lock) = &outcome {
+            self.slots.status_applied(&lock.status);
+        }
+        Some((self.writer.answered(now, &outcome)?, outcome))
+    }
+
+    /// The same for a write to a pod.
+    pub fn mark_written(
+        &mut self,
+        now: Moment,
+        list: ListId,
+        pod: &PodUid,
+        outcome: Outcome<Box<Pod>>,
+    ) -> Outcome<Box<Pod>> {
+        let outcome = if self.marks.is_writing_since(pod, list) { outcome } else { Outcome::Unknown };
+        self.marks.answered(now, pod, &outcome);
+        outcome
+    }
+}
+
+/// Until when a term may be running that this active has had no way to learn of.
+fn unknown_terms_end(cx: &Context, lock: &Lock) -> Moment {
+    let now = cx.now.moment;
+    // A new process gives the witnesses of lost terms time to find it.
+    let found_at = cx.authority.found_at(now);
+    // A lock with no status may replace a deleted one, which left a term that no pod records.
+    if now >= found_at && rule!("new-active-waits-on-a-new-lock", lock.status.installation.is_none()) {
+        cx.authority.active_since(now) + UNRECORDED_PROMISE
+    } else {
+        found_at
     }
 }

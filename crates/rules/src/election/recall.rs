@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use tenure_protocol::rule;
+
 use crate::Lock;
 use crate::api::{LockStatus, TermStatus};
 
@@ -16,7 +18,7 @@ impl Recall {
             self.0 = None;
             return;
         };
-        if new.version < old.version {
+        if rule!("newer-status-is-recalled", new.version < old.version) {
             self.0 = Some(Box::new(self.correct(&old.status).into_owned()));
         }
         self.0.take_if(|recalled| !is_behind(&new.status, recalled));
@@ -34,12 +36,9 @@ impl Recall {
     }
 }
 
-fn names(status: &LockStatus, term: &TermStatus) -> bool {
-    status.terms.iter().any(|named| named.token == term.token)
-}
-
 fn is_behind(stored: &LockStatus, recalled: &LockStatus) -> bool {
-    let names_an_ended_term = || stored.terms.iter().any(|term| !term.orphaned && !names(recalled, term));
+    let names_an_ended_term =
+        || stored.terms.iter().any(|term| !term.orphaned && !recalled.names(Some(term.token)));
     match stored.last_issued().cmp(&recalled.last_issued()) {
         std::cmp::Ordering::Less => stored.transitions < recalled.transitions,
         std::cmp::Ordering::Equal => names_an_ended_term(),

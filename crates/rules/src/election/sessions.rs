@@ -2,196 +2,254 @@
 
 use std::time::Duration;
 
-use tenure_protocol::{Moment, Notice, Report, Stance};
+use tenure_protocol::{AgentId, Epoch, LockId, Moment, Notice, PodName, PodUid, Report, Stance, Token, rule};
 
-use super::Entry;
-use super::term::Term;
-use super::waiters::Hindrance;
-use crate::api::{AgentId, LockId, PodName, PodUid, Token};
+use super::obstacle::Obstacle;
+use super::timer::Timer;
 use crate::context::Context;
-use crate::{Action, Identity, SessionId, Sighting};
+use crate::pods::NamespacePods;
+use crate::{Action, Identity, Lock, Pod, SessionId, Sighting};
 
 /// A waiter that was heard this recently needs no probe; one that takes longer to answer is passed over.
-pub const PROBE_PATIENCE: Duration = Duration::from_millis(500);
+const PROBE_PATIENCE: Duration = Duration::from_millis(500);
 const PROBE_AGAIN_AFTER: Duration = Duration::from_secs(2);
-const CROWD: usize = 64;
-const CROWD_REVIEW_DELAY: Duration = Duration::from_millis(10);
 
-pub struct Session {
-    pub id: SessionId,
-    pub pod: PodName,
-    pub pod_uid: PodUid,
-    pub agent: AgentId,
-    pub observe: bool,
-    pub heard: Option<Heard>,
-    /// Its last report of a term, until it says that the work has stopped. Lapsed work may still be dying.
-    held: Option<Heard>,
-    /// Its place in the queue.
-    pub waiting_since: Moment,
-    /// The first and the latest probe that it has not answered.
-    probed: Option<(Moment, Moment)>,
-    pub told_hindrance: Option<Hindrance>,
-    /// [`Token::NONE`] once told that nobody leads.
-    pub told_leader: Option<Token>,
-    pub told_terminating: bool,
+#[derive(Default)]
+pub struct Sessions {
+    all: Vec<Session>,
+    pub timer: Timer,
 }
 
-/// An agent's latest report, and when it arrived.
+/// One agent's connection.
+pub struct Session {
+    id: SessionId,
+    pod: PodName,
+    pod_uid: PodUid,
+    agent: AgentId,
+    observes: bool,
+    heard: Option<Heard>,
+    /// Its last report of a term, until it says that the work has stopped. Lapsed work may still be dying.
+    held: Option<Heard>,
+    /// When its reports last changed. For a waiter, this is its place in the queue.
+    unchanged_since: Option<Moment>,
+    told: Told,
+}
+
+/// What this active has said on this connection, so that it says nothing twice.
+#[derive(Default)]
+struct Told {
+    unanswered: Option<Probes>,
+    obstacle: Option<Obstacle>,
+    leader: Option<Leader>,
+    terminating: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Probes {
+    first: Moment,
+    latest: Moment,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Leader {
+    Nobody,
+    Term(Token),
+}
+
+/// A report, and when it arrived.
 #[derive(Clone, Copy)]
 pub struct Heard {
     pub report: Report,
     pub at: Moment,
 }
 
-pub fn session_of<'a>(sessions: &'a [Session], term: &Term) -> Option<&'a Session> {
-    sessions.iter().find(|session| session.is_behind(term))
+/// What a fresh report amounts to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Word {
+    /// A holder says the same as before.
+    Heartbeat,
+    Other,
+}
+
+impl Sessions {
+    /// Adds a session. Of two connections from one agent the later stays, and the other is returned.
+    pub fn connect(&mut self, id: SessionId, identity: Identity) -> Option<SessionId> {
+        let Identity { pod, pod_uid, agent, observe, .. } = identity;
+        if let Some(session) = self.all.iter_mut().find(|session| session.is(&pod_uid, &agent)) {
+            let replaced = session.id.min(id);
+            (session.id, session.told) = (session.id.max(id), Told::default());
+            return Some(replaced);
+        }
+        self.all.reserve_exact(1);
+        self.all.push(Session {
+            id,
+            pod,
+            pod_uid,
+            agent,
+            observes: observe,
+            heard: None,
+            held: None,
+            unchanged_since: None,
+            told: Told::default(),
+        });
+        None
+    }
+
+    pub fn disconnect(&mut self, id: SessionId) {
+        self.all.retain(|session| session.id != id);
+    }
+
+    /// Takes a report. Returns `None` for one that a later report has overtaken.
+    pub fn report(&mut self, now: Moment, id: SessionId, report: Report) -> Option<(&Session, Word)> {
+        let session = self.all.iter_mut().find(|session| session.id == id)?;
+        let last = session.heard.map(|heard| heard.report);
+        if last.is_some_and(|last| last.sent >= report.sent) {
+            return None;
+        }
+        (session.heard, session.told.unanswered) = (Some(Heard { report, at: now }), None);
+        session.held = match report.stance {
+            Stance::Holding { .. } => session.heard,
+            Stance::Lapsed => rule!("lapsed-witness-may-still-be-dying", session.held),
+            Stance::Waiting | Stance::Idle => None,
+        };
+        if last.is_none_or(|last| (last.stance, last.finished) != (report.stance, report.finished)) {
+            (session.unchanged_since, session.told.obstacle) = (Some(now), None);
+            return Some((session, Word::Other));
+        }
+        let holds = matches!(report.stance, Stance::Holding { .. });
+        Some((session, if holds { Word::Heartbeat } else { Word::Other }))
+    }
+
+    pub fn get(&self, id: SessionId) -> Option<&Session> {
+        self.all.iter().find(|session| session.id == id)
+    }
+
+    pub fn of(&self, pod: &PodUid, agent: &AgentId) -> Option<&Session> {
+        self.all.iter().find(|session| session.is(pod, agent))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Session> {
+        self.all.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Session> {
+        self.all.iter_mut()
+    }
+
+    pub fn waiters(&self) -> impl Iterator<Item = &Session> {
+        self.iter().filter(|session| session.is_waiting())
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Asks the chosen waiters for a sign of life, unless there has just been one.
+    pub fn probe(&mut self, cx: &mut Context, chosen: impl Fn(&Session) -> bool) {
+        let now = cx.now.moment;
+        for session in self.all.iter_mut().filter(|session| session.is_waiting() && chosen(session)) {
+            let probes = match session.told.unanswered {
+                None if session.heard.is_some_and(|heard| now.since(heard.at) < PROBE_PATIENCE) => continue,
+                Some(probes) if now < probes.latest + PROBE_AGAIN_AFTER => probes,
+                earlier => {
+                    session.notify(cx, Notice::Probe);
+                    Probes { first: earlier.map_or(now, |probes| probes.first), latest: now }
+                }
+            };
+            session.told.unanswered = Some(probes);
+            self.timer.set(probes.latest + PROBE_AGAIN_AFTER);
+        }
+    }
+
+    /// If this replica becomes the active again, it has to say everything afresh.
+    pub fn forget_what_they_were_told(&mut self) {
+        self.all.iter_mut().for_each(|session| session.told = Told::default());
+    }
 }
 
 impl Session {
-    pub fn is_behind(&self, term: &Term) -> bool {
-        Some(&self.agent) == term.agent.as_ref() && self.pod_uid == term.pod_uid
+    pub fn is(&self, pod: &PodUid, agent: &AgentId) -> bool {
+        self.agent == *agent && self.pod_uid == *pod
+    }
+
+    pub fn agent(&self) -> &AgentId {
+        &self.agent
+    }
+
+    pub fn pod<'a>(&self, pods: &'a NamespacePods) -> Option<&'a Pod> {
+        pods.instance(&self.pod, &self.pod_uid)
+    }
+
+    pub fn heard(&self) -> Option<Heard> {
+        self.heard
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.heard.is_some_and(|heard| heard.report.stance == Stance::Waiting)
+        self.waiting_since().is_some()
+    }
+
+    pub fn waiting_since(&self) -> Option<Moment> {
+        self.unchanged_since
+            .filter(|_| self.heard.is_some_and(|heard| heard.report.stance == Stance::Waiting))
+    }
+
+    /// Lower goes first.
+    pub fn place_in_queue(&self) -> impl Ord + use<> {
+        (self.unchanged_since, self.id)
     }
 
     /// Whether it has said that it will never work under this token.
     pub fn has_finished(&self, token: Token) -> bool {
-        self.heard.is_some_and(|heard| heard.report.finished >= token)
+        let finished = self.heard.and_then(|heard| heard.report.finished);
+        rule!("agent-ahead-of-the-tokens-is-passed-over", finished >= Some(token))
     }
 
-    /// Its claim to a term whose work may be running, and when that arrived.
+    /// Its report of a term whose work may be running, and when that arrived.
     pub fn sighting(&self, lock: &LockId) -> Option<(Sighting, Moment)> {
-        let Heard { report: Report { sent, stance: Stance::Holding { token, epoch }, .. }, at } = self.held?
-        else {
-            return None;
-        };
-        let (lock, agent) = (lock.clone(), self.agent.clone());
-        Some((
-            Sighting {
-                lock,
-                pod: self.pod.clone(),
-                pod_uid: self.pod_uid.clone(),
-                agent,
-                token,
-                epoch,
-                sent,
-            },
-            at,
-        ))
+        let Heard { report, at } = self.held?;
+        let Stance::Holding { token, epoch } = report.stance else { return None };
+        let (pod, pod_uid, agent) = (self.pod.clone(), self.pod_uid.clone(), self.agent.clone());
+        Some((Sighting { lock: lock.clone(), pod, pod_uid, agent, token, epoch, sent: report.sent }, at))
     }
 
-    /// When the oldest unanswered probe makes it count as silent.
+    /// When its oldest unanswered probe makes it count as silent.
     pub fn silent_at(&self) -> Option<Moment> {
-        self.probed.map(|(first, _)| first + PROBE_PATIENCE)
+        self.told.unanswered.map(|probes| probes.first + PROBE_PATIENCE)
     }
 
     pub fn is_silent(&self, now: Moment) -> bool {
         self.silent_at().is_some_and(|silent_at| now >= silent_at)
     }
 
-    /// Asks for a sign of life, unless there has just been one.
-    pub fn probe(&mut self, cx: &mut Context) {
-        let now = cx.now.moment;
-        let due = match self.probed {
-            Some((_, latest)) => cx.reached(latest + PROBE_AGAIN_AFTER),
-            None => self.heard.is_none_or(|heard| now.since(heard.at) >= PROBE_PATIENCE),
-        };
-        if due {
-            self.probed = Some((self.probed.map_or(now, |(first, _)| first), now));
-            cx.reached(now + PROBE_AGAIN_AFTER);
-            self.notify(cx, Notice::Probe);
-        }
-    }
-
     pub fn notify(&self, cx: &mut Context, notice: Notice) {
         cx.emit(Action::Notify(self.id, notice));
     }
 
-    pub fn forget_what_it_was_told(&mut self) {
-        (self.probed, self.told_hindrance, self.told_leader) = (None, None, None);
-        self.told_terminating = false;
-    }
-}
-
-impl Entry {
-    /// Adds a session. Of two connections from one agent the later stays, and the other is returned.
-    pub fn connect(&mut self, id: SessionId, identity: Identity) -> Option<SessionId> {
-        let Identity { pod, pod_uid, agent, observe, .. } = identity;
-        if let Some(session) = self.sessions.iter_mut().find(|it| it.agent == agent && it.pod_uid == pod_uid)
-        {
-            session.forget_what_it_was_told();
-            let replaced = session.id.min(id);
-            session.id = session.id.max(id);
-            return Some(replaced);
+    pub fn tell_obstacle(&mut self, cx: &mut Context, lock: Option<&Lock>, obstacle: Obstacle) {
+        if self.told.obstacle.as_ref() != Some(&obstacle) {
+            let (kind, message) = obstacle.describe(cx, lock, &self.pod);
+            self.notify(cx, Notice::Blocked { obstacle: kind, message });
+            self.told.obstacle = Some(obstacle);
         }
-        self.sessions.reserve_exact(1);
-        self.sessions.push(Session {
-            id,
-            pod,
-            pod_uid,
-            agent,
-            observe,
-            heard: None,
-            held: None,
-            waiting_since: Moment::default(),
-            probed: None,
-            told_hindrance: None,
-            told_leader: None,
-            told_terminating: false,
-        });
-        None
     }
 
-    /// The claim of this session's agent to a term that the stored status does not name.
-    pub fn unnamed_holder(&self, id: SessionId) -> Option<Sighting> {
-        let (sighting, _) = self.sessions.iter().find(|session| session.id == id)?.sighting(&self.key)?;
-        let named =
-            self.lock().is_some_and(|lock| lock.status.terms.iter().any(|it| it.token == sighting.token));
-        (!named).then_some(sighting)
+    pub fn tell_terminating(&mut self, cx: &mut Context) {
+        if !std::mem::replace(&mut self.told.terminating, true) {
+            self.notify(cx, Notice::Terminating);
+        }
     }
 
-    pub fn disconnect(&mut self, cx: &mut Context, id: SessionId) {
-        self.sessions.retain(|session| session.id != id);
-        self.review_for_bystander(cx);
-    }
-
-    /// A review looks at every session. In a crowd, those that waiters cause are therefore done together.
-    pub fn review_for_bystander(&mut self, cx: &mut Context) {
-        if self.sessions.len() <= CROWD || cx.epoch == Token::NONE {
-            return self.review(cx);
-        }
-        let soon = cx.now.moment + CROWD_REVIEW_DELAY;
-        self.duty.review_at = Some(self.duty.review_at.map_or(soon, |due| due.min(soon)));
-    }
-
-    pub fn report(&mut self, cx: &mut Context, id: SessionId, report: Report) {
-        let Some(session) = self.sessions.iter_mut().find(|session| session.id == id) else { return };
-        let last = session.heard.map(|heard| heard.report);
-        if last.is_some_and(|last| last.sent >= report.sent) {
-            return;
-        }
-        (session.heard, session.probed) = (Some(Heard { report, at: cx.now.moment }), None);
-        match report.stance {
-            Stance::Holding { .. } => session.held = session.heard,
-            Stance::Waiting | Stance::Idle => session.held = None,
-            Stance::Lapsed => {}
-        }
-        let unchanged =
-            last.is_some_and(|last| (last.stance, last.finished) == (report.stance, report.finished));
-        if !unchanged {
-            (session.waiting_since, session.told_hindrance) = (cx.now.moment, None);
-        }
-        let mut terms = self.duty.terms.iter().chain(self.duty.claim.as_ref().map(|claim| &claim.term));
-        let has_term = terms.any(|term| session.is_behind(term));
-        if has_term && unchanged && matches!(report.stance, Stance::Holding { .. }) {
-            // The hot path: a heartbeat only moves a deadline later, so nothing else needs a look.
-            self.answer_holders(cx);
-        } else if has_term {
-            self.review(cx);
-        } else {
-            self.review_for_bystander(cx);
+    pub fn tell_leader(&mut self, cx: &mut Context, epoch: Epoch, holder: Option<(&PodName, Token)>) {
+        let leader = holder.map_or(Leader::Nobody, |(_, token)| Leader::Term(token));
+        if self.observes && self.told.leader.replace(leader) != Some(leader) {
+            self.notify(
+                cx,
+                Notice::Leader { epoch, holder: holder.map(|(pod, token)| (pod.clone(), token)) },
+            );
         }
     }
 }

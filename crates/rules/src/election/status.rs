@@ -1,107 +1,180 @@
-//! Writing status, when it differs from what is stored.
-
-use std::time::Duration;
+//! What a lock's status should say. A message changes only when its cause does, since each change is a write.
 
 use tenure_protocol::Moment;
 
-use super::Entry;
-use super::retry::Retry;
-use super::term::{Term, whole_seconds};
-use crate::api::{Condition, ConditionStatus, ConditionType, LockStatus, LockUid, Reason, Token};
-use crate::budget::Place;
+use super::obstacle::{FORBIDDEN_KEY, KeyObstacle, SUSPENDED};
+use super::overview::Overview;
+use super::term::{PodHolder, Term};
+use crate::Lock;
+use crate::api::{Condition, ConditionStatus, ConditionType, LockStatus, Mode, Reason, RefusedHandover};
 use crate::context::Context;
-use crate::{Action, ListId, Lock, Outcome, StatusWrite};
 
-/// An agent that drains within this time costs no write for the state `Ending`.
-const QUICK_DRAIN: Duration = Duration::from_millis(100);
+const NAMES_SHOWN: usize = 5;
 
-impl Entry {
-    pub(super) fn write_status(&mut self, cx: &mut Context, lock: &Lock) {
-        if self.writing_status.is_some() {
-            return;
-        }
-        let status = self.desired_status(cx, lock);
-        if status == lock.status {
-            self.duty.status_retry = Retry::default();
-            return;
-        }
-        let has_permit = self.duty.claim.as_ref().is_some_and(|claim| claim.is_unwritten());
-        let draining = self.live_terms().filter(|term| term.agent.is_some()).filter_map(|term| term.ending);
-        let not_before =
-            draining.map(|(_, since)| since + QUICK_DRAIN).min().filter(|_| self.duty.claim.is_none());
-        let not_before = not_before.unwrap_or_default().max(self.duty.status_retry.at);
-        if !has_permit && (!cx.reached(not_before) || !self.take_permit(cx, Place::Back)) {
-            return;
-        }
-        if let Some(claim) = &mut self.duty.claim {
-            claim.written_on = Some(lock.version);
-        }
-        self.writing_status = Some((lock.uid.clone(), lock.version, cx.list));
-        let write =
-            StatusWrite { lock: self.key.clone(), uid: lock.uid.clone(), version: lock.version, status };
-        cx.emit(Action::WriteStatus(Box::new(write)));
+/// `transitions` counts the terms before any grant that is in progress.
+pub fn desired(
+    cx: &Context,
+    lock: &Lock,
+    parts: &Overview,
+    transitions: i64,
+    refused_handover: Option<&RefusedHandover>,
+) -> LockStatus {
+    let granting = parts.granter.term();
+    let mut terms: Vec<&Term> = parts.slots.live().filter(|term| !term.is_stray()).chain(granting).collect();
+    terms.sort_by_key(|term| (term.slot(), term.token()));
+    let highest = terms.iter().map(|term| term.token()).fold(parts.slots.last_in_status(), Option::max);
+    let token = terms.first().map_or(highest, |term| term.token());
+
+    let not_ready = why_not_ready(cx, lock, parts);
+    let held = holders(cx, lock, &terms)
+        .or_else(|| not_ready.clone())
+        .unwrap_or_else(|| why_not_held(cx, lock, parts));
+    let served = || (held.0, "the controller serves this lock".to_owned());
+    LockStatus {
+        holder: terms.first().map(|term| term.pod_name().clone()),
+        token,
+        highest_token: highest.filter(|_| highest != token),
+        transitions: transitions.saturating_add(granting.is_some().into()),
+        installation: Some(cx.settings.installation.clone()),
+        terms: terms.iter().filter_map(|term| term.status()).collect(),
+        refused_handover: refused_handover.cloned(),
+        observed_generation: lock.generation,
+        conditions: vec![
+            condition(cx, lock, ConditionType::Ready, not_ready.is_none(), not_ready.unwrap_or_else(served)),
+            condition(cx, lock, ConditionType::Held, held.0 == Reason::Granted, held),
+        ],
     }
+}
 
-    pub fn is_writing_status_since(&self, list: ListId) -> bool {
-        self.writing_status.as_ref().is_some_and(|(.., sent_after)| *sent_after == list)
+fn condition(
+    cx: &Context,
+    lock: &Lock,
+    kind: ConditionType,
+    holds: bool,
+    why: (Reason, String),
+) -> Condition {
+    let status = if holds { ConditionStatus::True } else { ConditionStatus::False };
+    let unchanged = lock.status.condition(kind).filter(|stored| stored.status == status);
+    Condition {
+        kind,
+        status,
+        reason: why.0,
+        message: why.1,
+        last_transition_time: unchanged.map_or(cx.now.whole_seconds(), |it| it.last_transition_time),
+        observed_generation: lock.generation,
     }
+}
 
-    /// Takes the answer to a write, and returns the UID of the lock that it was for.
-    pub fn status_written(&mut self, now: Moment, outcome: &Outcome<Box<Lock>>) -> Option<LockUid> {
-        let (uid, base, _) = self.writing_status.take()?;
-        match outcome {
-            Outcome::Applied(lock) => {
-                self.duty.status_retry = Retry::default();
-                for term in &mut self.duty.terms {
-                    term.vouched |= lock.status.terms.iter().any(|named| named.token == term.token);
-                }
+fn holders(cx: &Context, lock: &Lock, terms: &[&Term]) -> Option<(Reason, String)> {
+    let mut holders = terms.iter().filter(|term| counts_as_held(term, cx.now.moment));
+    let first = holders.next()?;
+    let message = match lock.spec.slots {
+        1 => format!("pod {} holds the lock", first.pod_name()),
+        slots => format!("{} of {slots} slots are held", 1 + holders.count()),
+    };
+    Some((Reason::Granted, message))
+}
+
+/// An agent holds through its drain, but not while its term is only being waited out.
+fn counts_as_held(term: &Term, now: Moment) -> bool {
+    let Some(agent) = term.agent() else { return term.is_active() };
+    !term.was_told()
+        || (term.gone_since().is_none() && !term.is_orphaned() && !agent.is_only_quarantined(now))
+}
+
+fn why_not_ready(cx: &Context, lock: &Lock, parts: &Overview) -> Option<(Reason, String)> {
+    if cx.settings.forbids_key_of(lock) {
+        return Some((Reason::Forbidden, FORBIDDEN_KEY.to_owned()));
+    }
+    if let Some((pod, refusal)) = parts.marks.refusal() {
+        let message = format!(
+            "the controller may not label pod {pod}: mend its RBAC or the admission policy: {refusal}"
+        );
+        return Some((Reason::Forbidden, message));
+    }
+    let store_fault = parts.granter.obstacle().filter(|obstacle| matches!(obstacle, KeyObstacle::Store(_)));
+    store_fault.map(|obstacle| obstacle.describe(cx, Some(lock)))
+}
+
+fn why_not_held(cx: &Context, lock: &Lock, parts: &Overview) -> (Reason, String) {
+    if let Some(term) = parts.slots.live().next() {
+        (Reason::AwaitingProof, awaited_proof(cx, term))
+    } else if let Some(pod) = parts.witnesses.first() {
+        let message = format!(
+            "pod {pod} says that it holds a term that status has lost, as after a restore of etcd. The lock \
+             moves on when its agent has stopped, or within one lease of its silence"
+        );
+        (Reason::AwaitingProof, message)
+    } else if lock.spec.suspend {
+        (Reason::Suspended, SUSPENDED.to_owned())
+    } else if let Some(obstacle) = parts.granter.obstacle() {
+        obstacle.describe(cx, Some(lock))
+    } else {
+        why_nobody_is_eligible(cx, lock, parts)
+    }
+}
+
+fn why_nobody_is_eligible(cx: &Context, lock: &Lock, parts: &Overview) -> (Reason, String) {
+    let spec = &lock.spec;
+    let missing: Vec<&str> =
+        spec.pods.iter().filter(|name| cx.pods.get(name).is_none()).map(|name| &**name).collect();
+    let mut names = missing[..missing.len().min(NAMES_SHOWN)].join(", ");
+    if missing.len() > NAMES_SHOWN {
+        names.push_str(" and others");
+    }
+    if parts.candidates.pods(cx, spec).next().is_none() {
+        let message = match spec.selector {
+            Some(_) => {
+                "no pod in this namespace matches spec.selector: create one, or mend the selector".to_owned()
             }
-            // Retrying at once is of use only on a newer version.
-            Outcome::Superseded(Some(lock)) if lock.version <= base => self.duty.status_retry.failed(now),
-            Outcome::Superseded(_) => {}
-            Outcome::Refused(_) => self.duty.status_retry.refused(now),
-            Outcome::Unknown => self.duty.status_retry.failed(now),
-        }
-        Some(uid)
-    }
-
-    fn desired_status(&self, cx: &Context, lock: &Lock) -> LockStatus {
-        let claim = self.duty.claim.as_ref().map(|claim| &claim.term);
-        let mut terms: Vec<&Term> = self.live_terms().filter(|term| !term.is_stray()).chain(claim).collect();
-        terms.sort_by_key(|term| (term.slot, term.token));
-        let highest = terms.iter().map(|term| term.token).fold(self.duty.floor, Token::max);
-        let token = terms.first().map_or(highest, |term| term.token);
-
-        let held = self.explain(cx, lock, &terms);
-        let ready = self.impediment(cx, lock);
-        let condition = |kind, holds, (reason, message)| {
-            let status = if holds { ConditionStatus::True } else { ConditionStatus::False };
-            let unchanged = lock.status.condition(kind).filter(|stored| stored.status == status);
-            let last_transition_time =
-                unchanged.map_or(whole_seconds(cx.now.wall), |it| it.last_transition_time);
-            Condition {
-                kind,
-                status,
-                reason,
-                message,
-                last_transition_time,
-                observed_generation: lock.generation,
-            }
+            None => format!("no pod in spec.pods exists in this namespace: create one of {names}"),
         };
-        let served = || (held.0, "the controller serves this lock".to_owned());
-        LockStatus {
-            holder: terms.first().map(|term| term.pod.clone()),
-            token: (token != Token::NONE).then_some(token),
-            highest_token: (highest != token).then_some(highest),
-            transitions: self.recall.correct(&lock.status).transitions.saturating_add(claim.is_some().into()),
-            installation: Some(cx.settings.installation.clone()),
-            terms: terms.iter().map(|term| term.status()).collect(),
-            refused_handover: self.duty.succession.refused.as_deref().cloned(),
-            observed_generation: lock.generation,
-            conditions: vec![
-                condition(ConditionType::Ready, ready.is_none(), ready.unwrap_or_else(served)),
-                condition(ConditionType::Held, held.0 == Reason::Granted, held),
-            ],
-        }
+        return (Reason::NoCandidates, message);
     }
+    if spec.mode == Mode::Agent {
+        return (
+            Reason::Idle,
+            format!("no agent is asking: a candidate must use `tenure run --lock {}`", cx.id.name),
+        );
+    }
+    let needed = spec.pod_mode.unwrap_or_default().eligibility;
+    let absent = if missing.is_empty() { String::new() } else { format!("; missing: {names}") };
+    let message =
+        format!("no candidate is {needed} and not terminating: see why with `kubectl describe pod`{absent}");
+    (Reason::NoEligibleCandidates, message)
+}
+
+fn awaited_proof(cx: &Context, term: &Term) -> String {
+    let (pod, node) = (term.pod_name(), term.node().map_or("(none)", |node| node));
+    let cure =
+        format!("If the node is lost, make sure that it is off, then run `kubectl delete pod {pod} --force`");
+    let wait = if term.agent().is_some_and(|agent| agent.is_only_quarantined(cx.now.moment)) {
+        "its agent is silent, but may still be in touch with an earlier controller that is cut off. Reconnect \
+         the node; otherwise the term ends with the quarantine, which lasts as long as extensionLimit"
+            .to_owned()
+    } else if term.gone_since().is_some() {
+        "it is gone, but its processes may linger. The lock moves on within one lease".to_owned()
+    } else if term.agent().is_some() {
+        "it is draining. The lock moves on when its agent releases, or within one lease of its silence"
+            .to_owned()
+    } else if term.pod(cx).is_some_and(|pod| pod.terminating.is_some()) {
+        format!("the kubelet has not reported that its containers have ended. {cure}")
+    } else if term.pod_holder().and_then(PodHolder::delivered_at).is_some() || term.node().is_none() {
+        "it is given one lease to see that its label is off".to_owned()
+    } else if let Some(files) = term.pod(cx).and_then(|pod| pod.files) {
+        match files.synced {
+            Some(_) => {
+                format!(
+                    "its files say that it leads until its kubelet takes up the change, on a node that is Ready. {cure}"
+                )
+            }
+            None => format!(
+                "its files may say that it leads, and its kubelet cannot report otherwise, as those of \
+                 Kubernetes 1.34 and later do. Run `kubectl delete pod {pod}`"
+            ),
+        }
+    } else {
+        format!("it cannot see that its label is off until its node reports in. {cure}")
+    };
+    format!("pod {pod} on node {node} may still be leading: {wait}")
 }

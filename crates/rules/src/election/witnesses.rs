@@ -5,106 +5,102 @@
 
 use std::time::Duration;
 
-use tenure_protocol::{Cause, Moment, Notice};
+use tenure_protocol::{Cause, Epoch, Moment, Notice, PodName, rule};
 
-use super::sessions::Session;
+use super::sessions::Sessions;
+use super::slots::Slots;
 use super::term::UNRECORDED_PROMISE;
-use crate::api::{LockId, PodName, Token};
+use super::timer::Timer;
 use crate::context::Context;
 use crate::{Lock, Sighting};
 
-/// Any pod in the namespace can make such a claim. So from the first one, an active heeds claims to a lock for one
-/// lease, and then no more. It heeds them for at least this long, since the lost term may have had a longer lease.
+/// Any pod in the namespace can make such a report. So from the first one, an active heeds them for one lease, and
+/// then no more. It heeds them for at least this long, since the lost term may have had a longer lease.
 const LEAST_PATIENCE: Duration = Duration::from_mins(1);
-/// Bounds the memory and the time that false claims can take.
+/// Bounds the memory and the time that false reports can take.
 const MOST_WITNESSES: usize = 64;
 
-/// Boxed, since nearly no lock ever has any.
 #[derive(Default)]
-pub struct Witnesses(Option<Box<Hearing>>);
-
-struct Hearing {
-    began: Moment,
-    witnesses: Vec<Witness>,
+pub struct Witnesses {
+    first_heard: Option<Moment>,
+    all: Vec<Witness>,
+    pub timer: Timer,
 }
 
 struct Witness {
     sighting: Sighting,
     heard_at: Moment,
-    told_to_stop: Option<Moment>,
+    /// The `heard_at` of the last report that was answered with a request to stop.
+    answered: Option<Moment>,
 }
 
 impl Witnesses {
     /// The pod of an agent whose lost term may still be at work.
     pub fn first(&self) -> Option<&PodName> {
-        self.0.as_ref()?.witnesses.first().map(|witness| &witness.sighting.pod)
+        self.all.first().map(|witness| &witness.sighting.pod)
     }
 
-    /// Takes in new claims, tells their agents to stop, and drops those that have stopped.
+    /// Takes in new witnesses, tells them to stop, and drops those that have stopped.
     pub fn review(
         &mut self,
         cx: &mut Context,
-        key: &LockId,
+        epoch: Epoch,
         lock: &Lock,
-        sessions: &[Session],
-        is_known: impl Fn(Token) -> bool,
+        sessions: &Sessions,
+        slots: &Slots,
     ) {
-        let lease = Duration::from_secs(lock.spec.lease_duration_seconds.into());
-        let silence = lease.max(UNRECORDED_PROMISE);
-        let patience = lease.max(LEAST_PATIENCE);
-        if self.0.as_ref().is_none_or(|hearing| cx.now.moment < hearing.began + patience) {
+        let now = cx.now.moment;
+        // Nobody renews a lost term, so its work has stopped once its agent has been silent for this long.
+        let silence = lock.lease().max(UNRECORDED_PROMISE);
+        let patience = lock.lease().max(LEAST_PATIENCE);
+        if self.first_heard.is_none_or(|first| now < first + patience) {
             // An agent that has heard this active has a term that this active knows, or has ended.
             let is_lost = |(it, at): &(Sighting, Moment)| {
-                it.epoch != cx.epoch && cx.now.moment < *at + silence && !is_known(it.token)
+                rule!("witness-holds-back-grants", it.epoch != epoch)
+                    && now < *at + silence
+                    && !slots.accounts_for(it.token)
             };
-            let direct = sessions.iter().filter_map(|session| session.sighting(key));
-            let claims = direct.chain(cx.sightings.relayed(key).iter().cloned()).filter(is_lost);
-            for (sighting, at) in claims.take(MOST_WITNESSES).filter(|(it, _)| !has_stopped(cx, sessions, it))
-            {
-                self.hear(cx.now.moment, sighting, at);
+            let direct = sessions.iter().filter_map(|session| session.sighting(cx.id));
+            let lost = direct.chain(cx.sightings.relayed(cx.id).iter().cloned()).filter(is_lost);
+            for (sighting, at) in lost.take(MOST_WITNESSES).filter(|(it, _)| !has_stopped(cx, sessions, it)) {
+                self.hear(now, sighting, at);
             }
         }
-        let Some(Hearing { began, witnesses }) = self.0.as_deref_mut() else { return };
-        let patience_ends = *began + patience;
-        witnesses.retain(|Witness { sighting, heard_at, .. }| {
-            !is_known(sighting.token)
-                && !has_stopped(cx, sessions, sighting)
-                && !cx.reached(patience_ends.min(*heard_at + silence))
+        let Some(first_heard) = self.first_heard else { return };
+        let heeded_until = |witness: &Witness| (first_heard + patience).min(witness.heard_at + silence);
+        self.all.retain(|witness| {
+            now < heeded_until(witness)
+                && !slots.accounts_for(witness.sighting.token)
+                && !has_stopped(cx, sessions, &witness.sighting)
         });
-        for Witness { sighting, heard_at, told_to_stop } in witnesses {
-            if let Some(session) = session_of(sessions, sighting)
-                && told_to_stop.replace(*heard_at) != Some(*heard_at)
+        for witness in &mut self.all {
+            self.timer.set(heeded_until(witness));
+            let Sighting { pod_uid, agent, token, .. } = &witness.sighting;
+            if let Some(session) = sessions.of(pod_uid, agent)
+                && witness.answered.replace(witness.heard_at) != Some(witness.heard_at)
             {
-                let (epoch, token) = (cx.epoch, sighting.token);
-                session
-                    .notify(cx, Notice::Stop { epoch, token, cause: Cause::Forgotten, restartable: false });
+                let stop = Notice::Stop { epoch, token: *token, cause: Cause::Forgotten, restartable: false };
+                session.notify(cx, stop);
             }
         }
     }
 
     fn hear(&mut self, now: Moment, sighting: Sighting, heard_at: Moment) {
-        let witnesses = &mut self
-            .0
-            .get_or_insert_with(|| Box::new(Hearing { began: now, witnesses: Vec::new() }))
-            .witnesses;
+        self.first_heard.get_or_insert(now);
         let same = |it: &&mut Witness| {
             (&it.sighting.agent, &it.sighting.pod_uid) == (&sighting.agent, &sighting.pod_uid)
         };
-        if let Some(witness) = witnesses.iter_mut().find(same) {
+        if let Some(witness) = self.all.iter_mut().find(same) {
             witness.sighting.token = witness.sighting.token.max(sighting.token);
             witness.heard_at = witness.heard_at.max(heard_at);
-        } else if witnesses.len() < MOST_WITNESSES {
-            witnesses.push(Witness { sighting, heard_at, told_to_stop: None });
+        } else if self.all.len() < MOST_WITNESSES {
+            self.all.push(Witness { sighting, heard_at, answered: None });
         }
     }
 }
 
-fn session_of<'a>(sessions: &'a [Session], sighting: &Sighting) -> Option<&'a Session> {
-    sessions.iter().find(|session| session.agent == sighting.agent && session.pod_uid == sighting.pod_uid)
-}
-
-fn has_stopped(cx: &Context, sessions: &[Session], sighting: &Sighting) -> bool {
-    let pod = cx.pods.instance(&sighting.pod, &sighting.pod_uid);
-    session_of(sessions, sighting).is_some_and(|session| session.has_finished(sighting.token))
-        || pod.is_some_and(|pod| pod.terminated_agents.contains(&sighting.agent))
+fn has_stopped(cx: &Context, sessions: &Sessions, sighting: &Sighting) -> bool {
+    let Sighting { pod, pod_uid, agent, token, .. } = sighting;
+    sessions.of(pod_uid, agent).is_some_and(|session| session.has_finished(*token))
+        || cx.pods.instance(pod, pod_uid).is_some_and(|pod| pod.terminated_agents.contains(agent))
 }

@@ -107,7 +107,7 @@ fn quarantine(record: &LeaseRecord, setup: &Setup, locks: &[DistributedLock]) ->
     let quarantine = record.quarantine?;
     let terms =
         locks.iter().filter(|lock| setup.serves(lock)).flat_map(|lock| &lock.status).flat_map(|it| &it.terms);
-    let covered = terms.filter(|term| term.agent.is_some() && term.token < quarantine.before).count();
+    let covered = terms.filter(|term| term.agent.is_some() && quarantine.covers.includes(term.token)).count();
     (covered > 0).then(|| {
         Check::Controllers.warning(
             format!(

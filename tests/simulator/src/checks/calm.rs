@@ -64,16 +64,17 @@ impl World {
             let mark = self
                 .pods()
                 .find(|(_, pod)| pod.uid == term.pod_uid)
-                .and_then(|(_, pod)| pod.mark(&plan.key.name));
-            let labelled = mark.is_some_and(|it| it.label == Label::Held && it.token == Some(term.token));
+                .and_then(|(_, pod)| pod.mark(&plan.id.name));
+            let labelled =
+                mark.is_some_and(|it| it.label == Label::Held && it.token.get() == Some(term.token));
             ensure(labelled, "has a holder without its label")?;
             ensure(
-                !watched || at_work.clone().any(|work| work.token == term.token),
+                !watched || at_work.clone().any(|work| work.token == Some(term.token)),
                 "has a holder that does not work",
             )?;
         }
         ensure(at_work.count() <= terms.len(), "has work left over")?;
-        let marked = self.pods().filter(|(_, pod)| pod.mark(&plan.key.name).is_some()).count();
+        let marked = self.pods().filter(|(_, pod)| pod.mark(&plan.id.name).is_some()).count();
         ensure(marked == terms.len(), "has a mark left over")?;
         Ok(terms.len())
     }

@@ -48,7 +48,7 @@ pub struct Traces {
     /// A controller has taken it out of status, off its pod or out of Redis. No fault is to blame for that.
     dropped: bool,
     /// The actives that have made promises to it or marked its pod, with the time of each one's last.
-    promised_by: Vec<(usize, Epoch, Time)>,
+    promised_by: Vec<(usize, Option<Epoch>, Time)>,
     /// Its pod has had its record.
     recorded: bool,
     /// A restore has changed what its pod carries.
@@ -75,7 +75,8 @@ impl World {
             grant.traces.recorded = true;
         }
         let recorded = self.recorded_token(lock, self.sandboxes[sandbox].object.as_ref());
-        if let Some(token) = recorded.filter(|token| next.record.as_ref().is_none_or(|it| it.token != *token))
+        if let Some(token) =
+            recorded.filter(|token| next.record.as_ref().is_none_or(|it| it.token != Some(*token)))
         {
             self.note_dropped(lock, token);
         }
@@ -90,7 +91,7 @@ impl World {
     pub fn note_marks_restored(&mut self, sandbox: usize, restored: Option<&Pod>) {
         for lock in 0..self.plans.len() {
             let pods = [self.sandboxes[sandbox].object.as_ref(), restored];
-            let [before, after] = pods.map(|pod| pod.and_then(|pod| pod.mark(&self.plans[lock].key.name)));
+            let [before, after] = pods.map(|pod| pod.and_then(|pod| pod.mark(&self.plans[lock].id.name)));
             let changed = pods.map(|pod| self.recorded_token(lock, pod).filter(|_| before != after));
             for token in changed.into_iter().flatten() {
                 if let Some(grant) = self.ledger.grant_mut(lock, token) {
@@ -101,8 +102,8 @@ impl World {
     }
 
     fn recorded_token(&self, lock: usize, pod: Option<&Pod>) -> Option<Token> {
-        let record = pod?.mark(&self.plans[lock].key.name)?.record.as_ref()?;
-        (record.pod_uid == pod?.uid).then_some(record.token)
+        let record = pod?.mark(&self.plans[lock].id.name)?.record.as_ref()?;
+        record.token.filter(|_| pod.is_some_and(|pod| record.pod_uid == pod.uid))
     }
 
     pub(super) fn note_claim(&mut self, lock: usize, token: Token) {
@@ -111,7 +112,7 @@ impl World {
                 || self.pods().any(|(_, pod)| self.recorded_token(lock, Some(pod)) == Some(token))
         };
         let at_work = self.ledger.at_work.iter().filter(|work| work.lock == lock).map(|work| work.token);
-        let unrecorded: Vec<_> = at_work.filter(|token| !is_stored(*token)).collect();
+        let unrecorded: Vec<_> = at_work.filter(|token| !token.is_some_and(is_stored)).collect();
         if !unrecorded.is_empty() {
             self.ledger.unrecorded_at_claim.insert(token, unrecorded);
         }
@@ -164,13 +165,13 @@ impl World {
         // The new term has its key. Unless a controller removed the old value, it expired or Redis lost it.
         let key_destroyed = traces.promised_by.iter().any(|(by, ..)| !self.has_had_redis(*by, *at));
         // Without a restore, the lock is a new one. The wait before its first grant covers all short promises.
-        let quarantined = self.ledger.quarantines.get(&epoch) == Some(&true);
+        let quarantined = epoch.and_then(|epoch| self.ledger.quarantines.get(&epoch)) == Some(&true);
         let outlasts_the_wait = (traces.recorded && (*lease > 6 * SECOND || quarantined))
             || self.api.restores.iter().any(|restore| at <= restore);
         if is_lost && key_destroyed && !traces.dropped && outlasts_the_wait {
             return Some(Excuse::Traceless);
         }
-        let hidden = |(by, _, last): &(usize, Epoch, Time)| {
+        let hidden = |(by, _, last): &(usize, Option<Epoch>, Time)| {
             *by != active && self.is_hidden(*by) && *last > self.controllers[active].active_since
         };
         traces.promised_by.iter().any(hidden).then_some(Excuse::HiddenActive)
@@ -216,7 +217,7 @@ impl World {
     pub(super) fn excuse_for_overlap(&self, old: Work, new: Work) -> Option<Excuse> {
         let grant = self.ledger.grant(old.lock, old.token)?;
         match (old.actor, new.actor) {
-            (_, Actor::Outsider(since)) => self.excuse_on_a_shared_key(&grant.lock, old.token, since),
+            (_, Actor::Outsider(since)) => self.excuse_on_a_shared_key(&grant.lock, grant.token, since),
             (Actor::Pod(_), _) if grant.traces.restored => Some(Excuse::RestoredLabel),
             (Actor::Pod(sandbox), _)
                 if self.sandboxes[sandbox]

@@ -16,7 +16,7 @@ use tenure_rules::api::{LockUid, Mode, PodUid, Token};
 use crate::world::Time;
 
 /// The kinds of thing that can go wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 pub enum Check {
     /// Two terms of one slot were at work at once.
     Overlap,
@@ -70,7 +70,7 @@ pub struct Ledger {
     /// The tokens that Redis has accepted, and when it first did.
     keyed: BTreeMap<Token, Time>,
     /// For each token that was claimed: the terms at work that neither status nor their pod recorded then.
-    unrecorded_at_claim: BTreeMap<Token, Vec<Token>>,
+    unrecorded_at_claim: BTreeMap<Token, Vec<Option<Token>>>,
     /// For each epoch, whether its latest Lease records a quarantine.
     pub quarantines: BTreeMap<Epoch, bool>,
     pub last_to_take_over: Option<usize>,
@@ -84,11 +84,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn grant(&self, lock: usize, token: Token) -> Option<&Grant> {
+    pub fn grant(&self, lock: usize, token: impl Into<Option<Token>>) -> Option<&Grant> {
+        let token = token.into()?;
         self.grants[lock].iter().rfind(|grant| grant.token == token)
     }
 
-    fn grant_mut(&mut self, lock: usize, token: Token) -> Option<&mut Grant> {
+    fn grant_mut(&mut self, lock: usize, token: impl Into<Option<Token>>) -> Option<&mut Grant> {
+        let token = token.into()?;
         self.grants[lock].iter_mut().rfind(|grant| grant.token == token)
     }
 }
@@ -107,7 +109,7 @@ pub struct Grant {
     worked: bool,
     traces: Traces,
     /// The terms that were at work when its holder was first told, and why each may overlap it.
-    excused_beside: Option<Vec<(Token, Excuse)>>,
+    excused_beside: Option<Vec<(Option<Token>, Excuse)>>,
 }
 
 /// Something that acts as the holder of a slot.
@@ -116,12 +118,13 @@ pub struct Work {
     pub actor: Actor,
     pub lock: usize,
     pub slot: u8,
-    pub token: Token,
+    /// An outsider has none.
+    pub token: Option<Token>,
 }
 
 impl Work {
     pub fn new(actor: Actor, lock: usize, slot: u8, token: Token) -> Self {
-        Self { actor, lock, slot, token }
+        Self { actor, lock, slot, token: Some(token) }
     }
 }
 

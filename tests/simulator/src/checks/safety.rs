@@ -7,12 +7,13 @@ use tenure_rules::{Action, Input, KeyOperation, Label, Lock, Mark, Outcome};
 use super::excuses::{Excuse, Traces};
 use super::{Actor, Check, Grant, Work};
 use crate::models::lock_index;
+use crate::trace;
 use crate::world::{SECOND, World};
 
 impl World {
     /// Called with each status that the API server is about to store.
     pub fn check_status(&mut self, lock: &Lock, status: &LockStatus) {
-        let index = lock_index(&lock.key.name);
+        let index = lock_index(&lock.id.name);
         let mut problems = Vec::new();
         if status.holder.as_ref() != status.terms.iter().min_by_key(|term| term.slot).map(|term| &term.pod) {
             problems.push((Check::Status, "the holder is not that of the lowest slot".to_owned()));
@@ -66,7 +67,7 @@ impl World {
                 lease: u64::from(term.lease_duration_seconds) * SECOND,
                 lock: lock.uid.clone(),
                 pod: term.pod_uid.clone(),
-                above_ceiling: self.api.record().is_some_and(|record| token > record.ceiling),
+                above_ceiling: self.api.record().is_some_and(|record| Some(token) > record.ceiling),
                 worked: false,
                 traces: Traces::default(),
                 excused_beside: None,
@@ -79,10 +80,10 @@ impl World {
 
     /// Called when the controller has put the label on a pod.
     pub fn check_label(&mut self, lock: usize, sandbox: usize, mark: &Mark) {
-        let (name, uid) = (&self.plans[lock].key.name, &self.sandboxes[sandbox].uid);
-        let slot_of = |mark: &Mark| self.ledger.grant(lock, mark.token?).map(|grant| grant.slot);
+        let (name, uid) = (&self.plans[lock].id.name, &self.sandboxes[sandbox].uid);
+        let slot_of = |mark: &Mark| self.ledger.grant(lock, mark.token.get()).map(|grant| grant.slot);
         let granted =
-            self.ledger.grants[lock].iter().any(|it| Some(it.token) == mark.token && it.pod == *uid);
+            self.ledger.grants[lock].iter().any(|it| Some(it.token) == mark.token.get() && it.pod == *uid);
         let rival = self.pods().find(|(other, pod)| {
             let genuine = *other != sandbox && self.sandboxes[*other].forged[lock].is_none();
             genuine
@@ -97,8 +98,8 @@ impl World {
 
     pub fn begin_work(&mut self, work: Work) {
         let Work { actor, lock, slot, token } = work;
-        note!(self, "work: {actor:?} begins in slot {slot} of l{lock} with #{token}");
-        if let Actor::Agent(agent) = actor {
+        note!(self, "work: {actor:?} begins in slot {slot} of l{lock} with {}", trace::number(token));
+        if let (Actor::Agent(agent), Some(token)) = (actor, token) {
             let pod = &self.sandboxes[self.agents[agent].sandbox].uid;
             let grants = &mut self.ledger.grants[lock];
             let grant = grants.iter().rposition(|it| it.token == token && it.slot == slot && it.pod == *pod);
@@ -152,11 +153,10 @@ impl World {
             }
             Action::WriteMark(write) => {
                 let (lock, Some(record)) = (lock_index(&write.lock.name), &write.mark.record) else { return };
-                if record.agent.is_none() {
-                    self.note_promised(controller, lock, record.token);
-                }
-                if record.agent.is_none() && write.mark.label == Label::Held {
-                    self.note_holder_told(controller, lock, record.token);
+                let Some(token) = record.token.filter(|_| record.agent.is_none()) else { return };
+                self.note_promised(controller, lock, token);
+                if write.mark.label == Label::Held {
+                    self.note_holder_told(controller, lock, token);
                 }
             }
             _ => {}
@@ -212,7 +212,10 @@ impl World {
         }
         let mut others = self.controllers.iter().enumerate().filter(|(other, _)| *other != index);
         let Some((other, that)) = others.find(|(_, that)| that.is_active(self.now)) else { return };
-        if [this, that].iter().any(|it| self.ledger.quarantines.get(&it.epoch) == Some(&true)) {
+        if [this, that]
+            .iter()
+            .any(|it| it.epoch.and_then(|epoch| self.ledger.quarantines.get(&epoch)) == Some(&true))
+        {
             return;
         }
         self.two_actives([index, other], format!("c{index} and c{other} both have authority"));

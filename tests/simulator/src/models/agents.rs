@@ -1,7 +1,7 @@
 //! Agent processes: a production [`Contender`], and its connections to the replicas.
 
 use tenure_protocol::contender::{Contender, Effect, Held};
-use tenure_protocol::{Moment, Notice, ObstacleKind, Report};
+use tenure_protocol::{Moment, Notice, ObstacleKind, Report, Stance};
 use tenure_rules::api::{AgentId, Mode, Token};
 use tenure_rules::{Identity, Input, SessionId};
 
@@ -77,7 +77,12 @@ impl World {
         let deadline = rules.deadline();
         while let Some(effect) = self.agents[index].rules.as_mut().and_then(Contender::poll) {
             match effect {
-                Effect::Send(report) => self.send_report(index, report),
+                Effect::Send(report) => {
+                    self.agents[index]
+                        .term
+                        .take_if(|_| matches!(report.stance, Stance::Waiting | Stance::Idle));
+                    self.send_report(index, report);
+                }
                 Effect::Hold(term) => self.supervise(index, term),
             }
         }
@@ -115,7 +120,7 @@ impl World {
         agent.connections[seat] = Some((controller, session));
         let sandbox = &self.sandboxes[agent.sandbox];
         let identity = Identity {
-            lock: self.plans[agent.lock].key.clone(),
+            lock: self.plans[agent.lock].id.clone(),
             pod: super::POD_NAMES[sandbox.name].into(),
             pod_uid: sandbox.uid.clone(),
             agent: agent.id.clone(),

@@ -1,5 +1,6 @@
 //! The API server: one rising version, preconditions, and a log of changes for watches.
 
+use tenure_protocol::rule;
 use tenure_rules::api::LockName;
 use tenure_rules::{
     Input, Label, LeaseAnswer, LeaseRecord, LeaseView, Lock, Mark, MarkWrite, Outcome, Pod, StatusWrite,
@@ -68,7 +69,7 @@ impl World {
     }
 
     pub fn store_lock(&mut self, mut lock: Lock) {
-        let index = lock_index(&lock.key.name);
+        let index = lock_index(&lock.id.name);
         if self.api.locks[index].as_ref() == Some(&lock) {
             return;
         }
@@ -100,7 +101,7 @@ impl World {
         let index = lock_index(&write.lock.name);
         let stored = self.api.locks[index].clone().filter(|lock| lock.uid == write.uid);
         match stored {
-            Some(lock) if lock.version == write.version => {
+            Some(lock) if rule!("status-write-has-a-precondition", lock.version == write.version, true) => {
                 self.check_status(&lock, &write.status);
                 self.store_lock(Lock { status: write.status, ..lock });
                 self.api.locks[index].clone().map(Box::new).map_or(Outcome::Unknown, Outcome::Applied)
@@ -113,7 +114,7 @@ impl World {
         let Some((sandbox, pod)) = self.pods().find(|(_, pod)| pod.uid == write.uid) else {
             return Outcome::Superseded(None);
         };
-        if pod.version != write.version {
+        if rule!("pod-write-has-a-precondition", pod.version != write.version) {
             return Outcome::Superseded(Some(Box::new(pod.clone())));
         }
         if self.now < self.api.refusing_until {
@@ -138,7 +139,8 @@ impl World {
     }
 
     pub fn apply_lease(&mut self, writer: usize, base: Option<Version>, record: LeaseRecord) -> LeaseAnswer {
-        if self.api.lease.as_ref().map(|lease| lease.version) != base {
+        if rule!("lease-write-has-a-precondition", self.api.lease.as_ref().map(|lease| lease.version) != base)
+        {
             return self.read_lease();
         }
         if self.trace.is_some() && self.api.record().map(trace::lease) != Some(trace::lease(&record)) {
@@ -160,7 +162,7 @@ impl World {
             self.ledger.has_blind_active |= follows_restore && !active.can_notice_restore;
             active.renewed_at = self.now;
         }
-        self.ledger.quarantines.insert(record.epoch, record.quarantine.is_some());
+        self.ledger.quarantines.extend(record.epoch.map(|epoch| (epoch, record.quarantine.is_some())));
         LeaseAnswer::Written(self.store_lease(Some(record)))
     }
 

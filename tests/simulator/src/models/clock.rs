@@ -27,7 +27,7 @@ impl Clock {
 
     /// The first true time at which the clock shows `moment`.
     pub fn when(self, moment: Moment) -> Time {
-        let elapsed = micros(moment.since(Moment::default())).saturating_sub(self.origin);
+        let elapsed = micros(moment.since(Moment::LONG_AGO)).saturating_sub(self.origin);
         elapsed.saturating_mul(SLOWEST_RATE).div_ceil(self.rate)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use tenure_protocol::Epoch;
+use tenure_protocol::{Epoch, rule};
 use tenure_rules::api::LockId;
 use tenure_rules::{
     Action, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, NodeSign, Now, Outcome, Peer, Replica,
@@ -29,7 +29,7 @@ pub struct Controller {
     pub id: String,
     pub seat: usize,
     pub clock: Clock,
-    pub epoch: Epoch,
+    pub epoch: Option<Epoch>,
     pub started_at: Time,
     /// When it last took over, or first renewed after a restore.
     pub active_since: Time,
@@ -77,7 +77,7 @@ impl World {
             return;
         }
         let index = self.controllers.len();
-        let id = format!("c{index}");
+        let id = format!("c{}", rule!("identity-is-new-for-each-process", index, seat));
         let rules = Replica::new(Settings {
             me: Peer { id: id.clone(), address: None },
             installation: "sim".into(),
@@ -89,7 +89,7 @@ impl World {
             id,
             seat,
             clock: Clock::new(&mut self.dice),
-            epoch: Epoch::NONE,
+            epoch: None,
             started_at: self.now,
             active_since: 0,
             lease_seen: 0,
@@ -345,7 +345,10 @@ impl World {
         let beats = self.round_trip(controller.host(), Host::Api).map(|_| self.nodes[node].beats);
         let is_seen = match sign {
             NodeSign::Heartbeat => read.is_some() && beats > read,
-            NodeSign::Ready => beats.is_some() && self.now >= self.nodes[node].unready_until,
+            NodeSign::Ready => {
+                beats.is_some()
+                    && rule!("node-must-be-ready", self.now >= self.nodes[node].unready_until, true)
+            }
         };
         if is_seen {
             self.controllers[index].waits.remove(&wait);

@@ -42,8 +42,8 @@ pub struct Sandbox {
     pub terminated_agents: Vec<AgentId>,
     /// It reads its role through the downward API. Otherwise it watches its own object.
     pub has_files: bool,
-    /// For each lock, the label as the pod last saw it, by its token; [`Token::NONE`] if forged.
-    pub files: [Option<Token>; 2],
+    /// For each lock, the label as the pod last saw it.
+    pub files: [Option<SeenLabel>; 2],
     /// For each lock, while the label is hand-made: the controllers that have been shown it.
     pub forged: [Option<Vec<usize>>; 2],
     pub syncing: bool,
@@ -57,6 +57,12 @@ pub enum Container {
     Stopping,
     Crashed,
     Finished,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SeenLabel {
+    Of(Token),
+    Forged,
 }
 
 impl Sandbox {
@@ -147,10 +153,13 @@ impl World {
         }
         for lock in 0..self.plans.len() {
             let sandbox = &mut self.sandboxes[index];
-            let mark = sandbox.object.as_ref().and_then(|pod| pod.mark(&self.plans[lock].key.name));
-            let token = mark
-                .filter(|mark| mark.label == Label::Held)
-                .map(|mark| mark.token.filter(|_| sandbox.forged[lock].is_none()).unwrap_or(Token::NONE));
+            let mark = sandbox.object.as_ref().and_then(|pod| pod.mark(&self.plans[lock].id.name));
+            let token = mark.filter(|mark| mark.label == Label::Held).map(|mark| {
+                mark.token
+                    .get()
+                    .filter(|_| sandbox.forged[lock].is_none())
+                    .map_or(SeenLabel::Forged, SeenLabel::Of)
+            });
             if std::mem::replace(&mut sandbox.files[lock], token) != token {
                 self.end_work(Actor::Pod(index), lock);
                 self.believe(index, lock);
@@ -161,7 +170,7 @@ impl World {
     /// A running container leads for as long as its file says so.
     fn believe(&mut self, index: usize, lock: usize) {
         let sandbox = &self.sandboxes[index];
-        let Some(token) = sandbox.files[lock].filter(|_| sandbox.is_running()) else { return };
+        let Some(SeenLabel::Of(token)) = sandbox.files[lock].filter(|_| sandbox.is_running()) else { return };
         if let Some(grant) = self.ledger.grant(lock, token)
             && grant.mode == Mode::Pod
             && !self.plans[lock].is_immediate()

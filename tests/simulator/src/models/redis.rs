@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tenure_protocol::rule;
 use tenure_rules::api::{LockUid, Token};
 use tenure_rules::{KeyOperation, KeyReply, KeyRequest, Note};
 
@@ -44,7 +45,11 @@ impl Store {
         let value = Value::Term(request.uid.clone(), request.token);
         let found = self.get(&request.key, now).cloned();
         let (reply, expires) = match (found, request.operation) {
-            (Some((found, _)), KeyOperation::Release) if found == value => (KeyReply::Kept, now),
+            (Some((found, _)), KeyOperation::Release)
+                if rule!("foreign-value-is-never-deleted", found == value, true) =>
+            {
+                (KeyReply::Kept, now)
+            }
             (
                 Some((found, expires)),
                 KeyOperation::Claim(lease, _) | KeyOperation::Renew(lease) | KeyOperation::Extend(lease),
@@ -55,7 +60,7 @@ impl Store {
             (Some((Value::Term(uid, token), expires)), KeyOperation::Claim(lease, over))
                 if uid == request.uid =>
             {
-                if token != over {
+                if Some(token) != over {
                     return KeyReply::OtherTerm(token, Duration::from_micros(expires - now));
                 }
                 (KeyReply::Taken, now + micros(lease))
@@ -128,7 +133,7 @@ impl World {
         self.redis.primary.keys.insert(key.clone(), (value.clone(), self.now + time_to_live));
         self.count("seen: outsider took a shared key");
         let actor = Actor::Outsider(self.now);
-        self.begin_work(Work::new(actor, lock, 0, Token::NONE));
+        self.begin_work(Work { actor, lock, slot: 0, token: None });
         self.within(time_to_live, move |world| {
             world.end_work(actor, lock);
             world.redis.primary.keys.retain(|name, (found, _)| *name != key || *found != value);

@@ -12,7 +12,7 @@ pub const POD_NAMES: [&str; 4] = ["p0", "p1", "p2", "p3"];
 
 /// What every lock of one name has in common.
 pub struct Plan {
-    pub key: LockId,
+    pub id: LockId,
     /// Each new lock of this name takes one of these.
     pub modes: &'static [Mode],
     pub leases: &'static [u32],
@@ -53,16 +53,16 @@ impl World {
             slots: dice.pick(plan.slots),
             shared_key: plan.shared_key.clone(),
         };
-        let (key, uid) = (plan.key.clone(), format!("l{index}.{serial}").into());
+        let (id, uid) = (plan.id.clone(), format!("l{index}.{serial}").into());
         note!(self, "user: creates {uid}: {spec:?}");
         let status = LockStatus::default();
-        self.store_lock(Lock { key, uid, version: 0, generation: 1, handover: None, spec, status });
+        self.store_lock(Lock { id, uid, version: 0, generation: 1, handover: None, spec, status });
     }
 
     pub fn delete_lock(&mut self, index: usize) {
         if let Some(lock) = self.api.locks[index].take() {
             note!(self, "api: {} is gone", lock.uid);
-            self.publish(Kind::Locks, Input::LockDeleted(lock.key, lock.uid));
+            self.publish(Kind::Locks, Input::LockDeleted(lock.id, lock.uid));
         }
     }
 
@@ -113,10 +113,10 @@ impl World {
 
     /// Adds the label by hand, perhaps with annotations from a manifest that was saved from a holder.
     pub fn forge_label(&mut self, sandbox: usize, lock: usize) -> bool {
-        let name = self.plans[lock].key.name.clone();
+        let name = self.plans[lock].id.name.clone();
         let Some(pod) = &self.sandboxes[sandbox].object else { return false };
         let own = pod.mark(&name).cloned();
-        if own.as_ref().is_some_and(|mark| mark.token.is_some()) {
+        if own.as_ref().is_some_and(|mark| mark.token.get().is_some()) {
             return false;
         }
         let copy = self.pods().find_map(|(_, pod)| pod.mark(&name).cloned());
@@ -129,7 +129,7 @@ impl World {
 
     /// Takes a genuine label off by hand.
     pub fn strip_label(&mut self, sandbox: usize, lock: usize) -> bool {
-        let (name, it) = (self.plans[lock].key.name.clone(), &self.sandboxes[sandbox]);
+        let (name, it) = (self.plans[lock].id.name.clone(), &self.sandboxes[sandbox]);
         let mark = it.object.as_ref().and_then(|pod| pod.mark(&name)).filter(|_| it.forged[lock].is_none());
         let Some(mark) = mark.cloned().filter(|mark| mark.label == Label::Held) else { return false };
         self.edit_pod(sandbox, |pod| set_mark(pod, &name, Mark { label: Label::Absent, ..mark }));

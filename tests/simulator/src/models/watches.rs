@@ -25,7 +25,7 @@ pub struct Watch {
 fn deletion_of(input: &Input) -> Option<(String, Input)> {
     match input {
         Input::Lock(lock) => {
-            Some((lock.uid.to_string(), Input::LockDeleted(lock.key.clone(), lock.uid.clone())))
+            Some((lock.uid.to_string(), Input::LockDeleted(lock.id.clone(), lock.uid.clone())))
         }
         Input::Pod(pod) => {
             let deletion = Input::PodDeleted(pod.namespace.clone(), pod.name.clone(), pod.uid.clone());

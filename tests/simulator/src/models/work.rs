@@ -66,10 +66,8 @@ impl World {
             return;
         }
         if agent.backlog.is_some() {
-            return self.after(200 * MS, move |world| world.move_on(index));
-        }
-        self.agents[index].term = None;
-        if self.agents[index].leaving {
+            self.after(200 * MS, move |world| world.move_on(index));
+        } else if agent.leaving {
             self.step_agent(index, Contender::release);
             self.end_agent(index);
         } else {
@@ -80,7 +78,6 @@ impl World {
     /// Stops waiting, as `--wait` does, and asks again later.
     pub fn give_up_waiting(&mut self, index: usize, span: Time) {
         if self.agents[index].job.is_none() {
-            self.agents[index].term = None;
             self.step_agent(index, Contender::release);
             self.after(span, move |world| world.move_on(index));
         }

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use Step::{Do, Hit, HitStandby, Wait};
+use tenure_protocol::Token;
 use tenure_rules::api::{Mode, PodMode};
 
 use super::faults::Fault::{
@@ -221,7 +222,7 @@ pub const DRILLS: &[Drill] = &[
     ]) },
     pods("drill: a kubelet beats but takes up no change", &[
         Hit(KubeletStalled, LONG), Do(|world, _| {
-            let token = world.api.locks[0].as_ref().and_then(|lock| lock.status.token).unwrap_or_default();
+            let token = world.api.locks[0].as_ref().and_then(|lock| lock.status.token).unwrap_or(Token(0));
             world.request_handover(0, token.to_string());
         }),
     ]),

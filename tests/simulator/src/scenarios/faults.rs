@@ -1,5 +1,6 @@
 //! The faults of a storm. Each prefers the active and the holders, where it matters most.
 
+use tenure_protocol::Token;
 use tenure_rules::{Input, Life, Priority};
 
 use crate::checks::Actor;
@@ -268,7 +269,7 @@ impl World {
     }
 
     fn hit_lock(&mut self, fault: Fault, index: usize, span: Time) -> Option<()> {
-        let token = self.api.locks[index].as_ref()?.status.token.unwrap_or_default();
+        let token = self.api.locks[index].as_ref()?.status.token.unwrap_or(Token(0));
         match fault {
             Fault::LockDeleted => {
                 self.delete_lock(index);

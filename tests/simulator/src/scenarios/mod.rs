@@ -67,7 +67,7 @@ impl World {
         let modes = dice.pick(&[agent, agent, agent, agent, pod, pod, pod, both]);
         let (shared, immediate) = (modes == agent && dice.percent(20), modes == pod && dice.percent(30));
         Plan {
-            key: LockId { namespace: NAMESPACE.into(), name: format!("l{index}").into() },
+            id: LockId { namespace: NAMESPACE.into(), name: format!("l{index}").into() },
             modes,
             leases,
             slots: if shared || dice.percent(65) { &[1] } else { &[1, 2, 3] },

@@ -91,7 +91,7 @@ impl World {
     }
 
     fn terms_so_far(&self) -> (usize, u64, Vec<Token>) {
-        let at_work = self.ledger.at_work.iter().map(|work| work.token).collect();
+        let at_work = self.ledger.at_work.iter().filter_map(|work| work.token).collect();
         (self.ledger.grants[0].len(), self.ledger.interruptions, at_work)
     }
 
@@ -156,7 +156,7 @@ impl World {
 
     fn leave_another_installation_alone(&mut self) {
         let Some(mut lock) = self.api.locks[0].clone() else { return };
-        (lock.key.name, lock.uid) = ("l1".into(), "l1.0".into());
+        (lock.id.name, lock.uid) = ("l1".into(), "l1.0".into());
         lock.status = LockStatus { installation: Some("another".into()), ..LockStatus::default() };
         self.store_lock(lock);
     }
@@ -210,7 +210,7 @@ impl World {
                 lease
             }
             Row::HandedOver => {
-                let token = lock.status.token.unwrap_or_default();
+                let token = lock.status.token.unwrap_or(Token(0));
                 self.request_handover(0, format!("{token}:{}", POD_NAMES[free]));
                 retirement
             }

@@ -1,14 +1,14 @@
-//! One replica whose every request succeeds at once.
+//! One replica whose every request succeeds at once, unless a test says otherwise.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tenure_protocol::{Moment, Notice, Report, Stance};
-use tenure_rules::api::{LockId, LockSpec, LockStatus, PodName, Token};
+use tenure_rules::api::{LockId, LockSpec, LockStatus, PodName};
 use tenure_rules::{
-    Action, Identity, Input, KeyOperation, KeyReply, LeaseAnswer, LeaseView, Life, Lock, Mark, Now, Outcome,
-    Peer, Pod, Replica, SessionId, Settings, Version,
+    Action, Identity, Input, KeyOperation, KeyReply, Label, LeaseAnswer, LeaseView, Life, Lock, Mark,
+    MarkWrite, Now, Outcome, Peer, Pod, Replica, SessionId, Settings, Version,
 };
 
 pub struct Bench {
@@ -19,6 +19,12 @@ pub struct Bench {
     locks: BTreeMap<LockId, Lock>,
     pods: BTreeMap<PodName, Pod>,
     pub notices: Vec<(SessionId, Notice)>,
+    /// While this is `Some`, a status write waits in it.
+    held_back: Option<Vec<Action>>,
+    /// The API server refuses writes to this pod.
+    pub unwritable: Option<PodName>,
+    /// While this is `Some`, writes that add a label time out, and are put here.
+    pub hung_labels: Option<Vec<MarkWrite>>,
 }
 
 pub fn ready_pod(name: &str) -> Pod {
@@ -38,9 +44,19 @@ impl Bench {
             extension_limit: Duration::from_mins(30),
             shared_keys: Vec::new(),
         });
-        let (locks, pods, notices) = Default::default();
-        let mut bench =
-            Self { replica, elapsed: Duration::from_mins(1), version: 0, lease: None, locks, pods, notices };
+        let (locks, pods, notices, held_back, unwritable, hung_labels) = Default::default();
+        let mut bench = Self {
+            replica,
+            elapsed: Duration::from_mins(1),
+            version: 0,
+            lease: None,
+            locks,
+            pods,
+            notices,
+            held_back,
+            unwritable,
+            hung_labels,
+        };
         bench.pass(Duration::from_secs(10));
         bench
     }
@@ -52,7 +68,7 @@ impl Bench {
     pub fn pass(&mut self, span: Duration) {
         let end = self.elapsed + span;
         while let Some(due) =
-            self.replica.deadline().map(|due| due.since(Moment::default())).filter(|due| *due <= end)
+            self.replica.deadline().map(|due| due.since(Moment::LONG_AGO)).filter(|due| *due <= end)
         {
             self.elapsed = self.elapsed.max(due);
             self.replica.tick(self.now());
@@ -74,21 +90,48 @@ impl Bench {
 
     pub fn put_lock(&mut self, name: &str, spec: LockSpec) {
         let status = self.locks.get(&key(name)).map(|stored| stored.status.clone()).unwrap_or_default();
-        let lock = Lock {
-            key: key(name),
-            uid: name.into(),
-            version: 0,
-            generation: 1,
-            handover: None,
-            spec,
-            status,
-        };
+        let lock =
+            Lock { id: key(name), uid: name.into(), version: 0, generation: 1, handover: None, spec, status };
         let lock = self.store_lock(lock);
         self.handle(Input::Lock(lock));
     }
 
     pub fn status(&self, lock: &str) -> &LockStatus {
         &self.locks[&key(lock)].status
+    }
+
+    pub fn edit_lock(&mut self, name: &str, change: impl FnOnce(&mut Lock)) {
+        let mut lock = self.locks[&key(name)].clone();
+        change(&mut lock);
+        let lock = self.store_lock(lock);
+        self.handle(Input::Lock(lock));
+    }
+
+    pub fn delete_lock(&mut self, name: &str) {
+        let lock = self.locks.remove(&key(name)).unwrap();
+        self.handle(Input::LockDeleted(lock.id, lock.uid));
+    }
+
+    pub fn pod(&self, name: &str) -> &Pod {
+        &self.pods[&name.into()]
+    }
+
+    pub fn edit_pod(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
+        let mut pod = self.pod(name).clone();
+        change(&mut pod);
+        let pod = self.store_pod(pod);
+        self.handle(Input::Pod(pod));
+    }
+
+    pub fn hold_back_status(&mut self) {
+        self.held_back = Some(Vec::new());
+    }
+
+    pub fn let_status_through(&mut self) {
+        for write in self.held_back.take().unwrap() {
+            let answer = self.answer(write).unwrap();
+            self.handle(answer);
+        }
     }
 
     pub fn connect(&mut self, session: SessionId, lock: &str, pod: &str, agent: &str) {
@@ -104,7 +147,7 @@ impl Bench {
 
     pub fn report(&mut self, session: SessionId, stance: Stance) {
         self.pass(Duration::from_millis(1));
-        let report = Report { sent: self.now().moment, stance, finished: Token::NONE };
+        let report = Report { sent: self.now().moment, stance, finished: None };
         self.handle(Input::Report(session, report));
     }
 
@@ -118,7 +161,7 @@ impl Bench {
     fn store_lock(&mut self, lock: Lock) -> Box<Lock> {
         self.version += 1;
         let lock = Lock { version: self.version, ..lock };
-        self.locks.insert(lock.key.clone(), lock.clone());
+        self.locks.insert(lock.id.clone(), lock.clone());
         Box::new(lock)
     }
 
@@ -133,7 +176,18 @@ impl Bench {
     }
 
     fn answer(&mut self, action: Action) -> Option<Input> {
+        if let (Action::WriteStatus(_), Some(held_back)) = (&action, &mut self.held_back) {
+            held_back.push(action);
+            return None;
+        }
         Some(match action {
+            Action::WriteMark(write) if self.unwritable.as_ref() == Some(&write.pod) => {
+                Input::MarkWritten(write, Outcome::Refused("denied by a policy".to_owned()))
+            }
+            Action::WriteMark(write) if write.mark.label == Label::Held && self.hung_labels.is_some() => {
+                self.hung_labels.as_mut()?.push(write.clone());
+                Input::MarkWritten(write, Outcome::Unknown)
+            }
             Action::Resync(list) => Input::Synced(list, None),
             Action::Post(note) => Input::Board(Some(vec![note])),
             Action::ReadLease => Input::LeaseAnswered(LeaseAnswer::Found(self.lease.clone())),

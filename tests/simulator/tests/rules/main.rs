@@ -2,6 +2,8 @@
 
 mod bench;
 mod candidates;
+mod mutants;
 mod names;
 mod reports;
+mod scenarios;
 mod seeds;

@@ -36,7 +36,7 @@ fn texts() -> impl Iterator<Item = String> {
 fn any_text_is_refused_as_a_handover_or_reads_back_the_same() {
     let mut accepted = 0;
     for (handover, text) in texts().filter_map(|text| Some((Handover::parse(&text)?, text))) {
-        assert!(handover.token > Token::NONE && handover.to.as_deref() != Some(""), "{text:?}");
+        assert!(handover.token >= Token::FIRST && handover.to.as_deref() != Some(""), "{text:?}");
         assert_eq!(Handover::parse(&handover.to_string()), Some(handover), "{text:?}");
         accepted += 1;
     }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use tenure_protocol::contender::{Contender, Effect, Held};
-use tenure_protocol::{Cause, Moment, Notice, Promise, Report, Stance};
+use tenure_protocol::{Cause, Epoch, Moment, Notice, Promise, Report, Stance};
 use tenure_rules::api::{LockSpec, Mode, Token};
 use tenure_rules::{Input, SessionId};
 use tenure_simulator::Dice;
@@ -20,7 +20,8 @@ fn any_span(dice: &mut Dice) -> Duration {
 }
 
 fn any_report(dice: &mut Dice, near: Token) -> Report {
-    let holding = Stance::Holding { token: any_token(dice, near), epoch: any_token(dice, near) };
+    let holding =
+        Stance::Holding { token: any_token(dice, near), epoch: Epoch::with_base(any_token(dice, near)) };
     Report {
         sent: Moment::from_origin(any_span(dice)),
         stance: dice.pick(&[
@@ -31,7 +32,7 @@ fn any_report(dice: &mut Dice, near: Token) -> Report {
             Stance::Lapsed,
             Stance::Idle,
         ]),
-        finished: any_token(dice, near),
+        finished: Some(any_token(dice, near)).filter(|token| *token != Token(0)),
     }
 }
 
@@ -64,7 +65,8 @@ fn arbitrary_reports_never_panic_a_replica_or_touch_another_pods_term() {
                 _ => bench.handle(Input::Report(session, any_report(&mut dice, term.token))),
             }
             bench.pass(Duration::from_micros(dice.up_to(500_000)));
-            bench.report(HOLDER, Stance::Holding { token: term.token, epoch: Token::NONE });
+            bench
+                .report(HOLDER, Stance::Holding { token: term.token, epoch: Epoch::with_base(Token::FIRST) });
             assert_eq!(bench.status("lock").terms.first(), Some(&term), "seed {seed}");
 
             let mut renewed = false;
@@ -88,11 +90,12 @@ fn arbitrary_notices_never_panic_an_agent_or_start_work_twice() {
     let mut starts = 0;
     for seed in 0..300 {
         let (mut dice, mut contender) = (Dice::new(seed), Contender::default());
-        let (mut now, mut sent) = (Moment::from_origin(Duration::from_secs(1)), Moment::default());
-        let (mut last, mut working) = (Token::NONE, false);
+        let (mut now, mut sent) = (Moment::from_origin(Duration::from_secs(1)), Moment::LONG_AGO);
+        let (mut last, mut working) = (Token(0), false);
         for _ in 0..200 {
             now = now + Duration::from_micros(dice.up_to(2_000_000));
-            let (epoch, token) = (any_token(&mut dice, Token(5)), any_token(&mut dice, Token(5)));
+            let (epoch, token) =
+                (Epoch::with_base(any_token(&mut dice, Token(5))), any_token(&mut dice, Token(5)));
             let from = if dice.percent(70) { sent } else { Moment::from_origin(any_span(&mut dice)) };
             let promise = Promise { epoch, token, slot: 0, from, lease: any_span(&mut dice) };
             match dice.index(6) {

@@ -1,0 +1,47 @@
+//! The time after a takeover in which an earlier active may still be renewing terms, on the far side of a partition.
+
+use tenure_protocol::{Epoch, Moment, Token, rule};
+
+use crate::time::{outlast, without_margin};
+use crate::{Coverage, Quarantine};
+
+pub struct Quarantined {
+    until: Moment,
+    /// The terms that this active waits for.
+    covers: Coverage,
+    /// The terms that its successors must wait for. Those that this active grants are not among them.
+    passed_on: Coverage,
+}
+
+impl Quarantined {
+    pub fn new(now: Moment, Quarantine { covers, remaining }: Quarantine) -> Self {
+        Self { until: now + outlast(remaining), covers, passed_on: covers }
+    }
+
+    /// Until when an earlier active may go on renewing the term with this token.
+    pub fn until_for(&self, token: Token) -> Option<Moment> {
+        let covers = rule!("quarantine-covers-every-older-term", self.covers, self.passed_on);
+        covers.includes(token).then_some(self.until)
+    }
+
+    /// Takes the highest token of an earlier active that is stored. The epoch alone would not do as the limit:
+    /// with the Lease lost it rests on the wall clock, and older terms may have higher tokens.
+    pub fn narrow(&mut self, epoch: Epoch, highest_inherited: Option<Token>) {
+        if self.covers != Coverage::EveryTerm {
+            return;
+        }
+        let so_far = match self.passed_on {
+            Coverage::EveryTerm => epoch.base(),
+            Coverage::Below(token) => token,
+        };
+        let needed =
+            rule!("quarantine-covers-every-older-term", highest_inherited.map(|token| token.plus(1)));
+        self.passed_on = Coverage::Below(needed.map_or(so_far, |needed| needed.max(so_far)));
+    }
+
+    /// What the Lease is to say, until the quarantine is over.
+    pub fn record(&self, now: Moment) -> Option<Quarantine> {
+        let remaining = without_margin(self.until.since(now));
+        (now < self.until).then_some(Quarantine { covers: self.passed_on, remaining })
+    }
+}

@@ -1,0 +1,73 @@
+//! Finding pods that may believe that they lead, though status does not name them: the holders of a deleted lock,
+//! and strays, which someone gave the label by hand.
+
+use std::cmp::Reverse;
+
+use tenure_protocol::{PodName, rule};
+
+use super::slots::Slots;
+use super::term::Term;
+use crate::api::{LockSpec, Mode};
+use crate::context::Context;
+use crate::eligibility::waits_for_proof;
+use crate::{Label, Life, Lock, Pod, Record};
+
+/// Adds a term for each of the `marked` pods that no known term explains.
+pub fn adopt(cx: &mut Context, lock: Option<&Lock>, marked: &[PodName], slots: &mut Slots) {
+    let pods = marked.iter().filter_map(|name| cx.pods.get(name));
+    let mut found: Vec<_> = pods.filter_map(|pod| unknown_term(cx, lock, pod, slots)).collect();
+    found.sort_by_key(|term| Reverse(term.token()));
+    for mut term in found {
+        // A later term in the same slot shows that this one is over.
+        if !term.is_stray() && slots.all().any(|it| it.slot() == term.slot() && it.token() > term.token()) {
+            term.write_off(cx);
+        }
+        slots.add(cx, term);
+    }
+}
+
+fn unknown_term(cx: &Context, lock: Option<&Lock>, pod: &Pod, slots: &Slots) -> Option<Term> {
+    let mark = cx.mark_of(pod)?;
+    let record = mark.record.as_deref().filter(|record| record.pod_uid == pod.uid);
+    let known = slots.live_term_of(&pod.uid);
+    // The last status that was seen of a deleted lock may not have been its last. So a newer record beats it.
+    let is_outdated =
+        |term: &Term| term.is_orphaned() && record.is_some_and(|record| record.token > term.token());
+    if known.is_some_and(|term| !rule!("newer-record-beats-a-stale-term", is_outdated(term)))
+        || is_left_to_another(cx, lock, pod)
+    {
+        return None;
+    }
+    let is_over = |record: &Record| {
+        slots.all().any(|term| *term.pod_uid() == pod.uid && term.token() == record.token)
+            || (record.token.is_some() && record.token <= slots.last_in_status())
+    };
+    if let Some(record) = record.filter(|record| rule!("recorded-terms-are-adopted", !is_over(record))) {
+        return Some(Term::from_record(cx, pod, record));
+    }
+    let may_believe_its_label = mark.label == Label::Held
+        && lock.is_none_or(|lock| lock.spec.mode == Mode::Pod)
+        && waits_for_proof(lock)
+        && pod.life != Life::Finished
+        && record.is_none_or(|record| record.agent.is_none());
+    let is_stray = rule!("stray-label-is-retired-in-full", may_believe_its_label && known.is_none());
+    is_stray.then(|| Term::from_record(cx, pod, &stray_record(cx, lock, pod)))
+}
+
+fn stray_record(cx: &Context, lock: Option<&Lock>, pod: &Pod) -> Record {
+    Record {
+        installation: cx.settings.installation.clone(),
+        pod_uid: pod.uid.clone(),
+        slot: 0,
+        token: None,
+        lease_duration_seconds: lock.map_or(&LockSpec::default(), |lock| &lock.spec).lease_duration_seconds,
+        agent: None,
+        ending: true,
+    }
+}
+
+/// Where no lock says who serves it, a mark is for the installation that wrote it to clear.
+pub fn is_left_to_another(cx: &Context, lock: Option<&Lock>, pod: &Pod) -> bool {
+    let record = cx.mark_of(pod).and_then(|mark| mark.record.as_ref());
+    lock.is_none() && record.is_some_and(|record| record.installation != cx.settings.installation)
+}

@@ -1,0 +1,17 @@
+//! A read-only view of a lock's parts, for those who tell users what is going on.
+
+use super::candidates::Candidates;
+use super::grant::Granter;
+use super::marks::Marks;
+use super::slots::Slots;
+use super::status_writer::StatusWriter;
+use super::witnesses::Witnesses;
+
+pub struct Overview<'a> {
+    pub slots: &'a Slots,
+    pub granter: &'a Granter,
+    pub marks: &'a Marks,
+    pub witnesses: &'a Witnesses,
+    pub candidates: &'a Candidates,
+    pub writer: &'a StatusWriter,
+}

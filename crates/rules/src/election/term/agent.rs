@@ -1,0 +1,91 @@
+//! A holder in Agent mode. It stops its work by itself when its promises run out, so time is proof enough.
+
+use std::time::Duration;
+
+use tenure_protocol::{AgentId, Moment, Report, Stance, rule};
+
+/// The agent, and what it may have been promised.
+pub struct AgentHolder {
+    id: AgentId,
+    /// The end of this active's last promise.
+    promised_until: Moment,
+    /// The end of any promise that an earlier active can have made; `None` if this active granted the term.
+    inherited_until: Option<Moment>,
+    /// The `sent` of the latest report that got a promise.
+    promised_from: Option<Moment>,
+    /// The `sent` of the latest report that needs no further answer.
+    answered: Option<Moment>,
+}
+
+impl AgentHolder {
+    pub fn new(id: AgentId, now: Moment) -> Self {
+        Self { id, promised_until: now, inherited_until: None, promised_from: None, answered: None }
+    }
+
+    /// Earlier actives made their last promise before this one took over, or in a quarantine, before that ends.
+    pub fn inherited(id: AgentId, now: Moment, lease: Duration, quarantined_until: Option<Moment>) -> Self {
+        let lease = rule!("inherited-term-gets-a-full-lease", lease);
+        let last_promise = quarantined_until.map_or(now, |until| until.max(now));
+        Self {
+            promised_until: now + lease,
+            inherited_until: Some(last_promise + lease),
+            ..Self::new(id, now)
+        }
+    }
+
+    pub fn id(&self) -> &AgentId {
+        &self.id
+    }
+
+    pub fn promised_until(&self) -> Moment {
+        self.promised_until
+    }
+
+    /// Gives the agent until then to take up a grant.
+    pub fn granted(&mut self, until: Moment) {
+        self.promised_until = until;
+    }
+
+    /// The agent counts from `sent`, and this active from the report's arrival, which is later.
+    pub fn promised(&mut self, sent: Moment, until: Moment) {
+        self.promised_until = self.promised_until.max(until);
+        self.promised_from = self.promised_from.max(Some(sent));
+    }
+
+    /// The agent has said that it ignores earlier actives, so none of their promises lasts beyond `latest`.
+    pub fn confirmed(&mut self, latest: Moment) {
+        self.inherited_until = self.inherited_until.map(|until| until.min(latest));
+    }
+
+    pub fn awaits_answer(&self, report: Report) -> bool {
+        self.answered < Some(report.sent)
+    }
+
+    pub fn answered(&mut self, report: Report) {
+        self.answered = Some(report.sent);
+    }
+
+    /// The answer to its latest report has changed.
+    pub fn answer_again(&mut self) {
+        self.answered = None;
+    }
+
+    /// Whether this report shows that the agent refuses every grant that this active has sent it.
+    pub fn has_given_up(&self, report: Report) -> bool {
+        report.stance == Stance::Idle
+            && rule!("idle-agent-may-yet-start-a-newer-grant", Some(report.sent) > self.promised_from, true)
+    }
+
+    /// The end of the next promise that has yet to run out; `None` once all have. `unseen_until` covers promises
+    /// that no record shows.
+    pub fn next_expiry(&self, now: Moment, unseen_until: Moment) -> Option<Moment> {
+        let own = rule!("term-lasts-until-its-promise-ends", Some(self.promised_until));
+        let inherited = rule!("quarantine-holds-terms", self.inherited_until);
+        [own, inherited, Some(unseen_until)].into_iter().flatten().find(|end| now < *end)
+    }
+
+    /// Whether the agent is silent here, and only a promise that an earlier active may have made keeps its term.
+    pub fn is_only_quarantined(&self, now: Moment) -> bool {
+        self.promised_until <= now && Some(now) < self.inherited_until
+    }
+}

@@ -1,0 +1,156 @@
+//! Exact sequences for the rules that random faults do not put to the test.
+
+use std::time::Duration;
+
+use tenure_protocol::{Moment, Notice, Report, Stance};
+use tenure_rules::api::{ConditionType, LockSpec, Mode, PodMode, Reason, Takeover, TermState};
+use tenure_rules::{Input, Label, Mark, SessionId};
+
+use crate::bench::{Bench, ready_pod};
+
+/// Each rule, and the scenario that fails without it.
+pub const SCENARIOS: &[(&str, fn())] = &[
+    ("ending-changes-the-record", a_label_on_its_way_cannot_land_after_its_term),
+    ("ending-is-inherited", an_end_that_a_predecessor_began_is_carried_on),
+    ("idle-agent-may-yet-start-a-newer-grant", a_report_from_before_a_grant_does_not_release_it),
+    ("labels-stay-within-slots", no_label_goes_on_beside_a_hand_made_one),
+    ("mended-refusal-leaves-status", status_forgets_a_refused_write_that_is_no_longer_needed),
+    ("newer-record-beats-a-stale-term", a_deleted_locks_last_term_counts_though_only_its_record_shows_it),
+    ("record-outlasts-status", a_record_stays_while_status_names_its_term),
+    ("status-says-ending-before-the-label-goes", a_label_stays_until_status_says_ending),
+];
+
+const LOCK: &str = "lock";
+const SECOND: Duration = Duration::from_secs(1);
+const A: SessionId = SessionId(0);
+
+fn with_two_pods() -> Bench {
+    let mut bench = Bench::new();
+    bench.put_pod(ready_pod("a"));
+    bench.put_pod(ready_pod("b"));
+    bench
+}
+
+fn pod_lock(takeover: Takeover) -> LockSpec {
+    let pod_mode = Some(PodMode { takeover, ..PodMode::default() });
+    LockSpec { pods: vec!["a".into()], pod_mode, ..LockSpec::default() }
+}
+
+fn agent_lock() -> LockSpec {
+    LockSpec { pods: vec!["a".into(), "b".into()], mode: Mode::Agent, ..LockSpec::default() }
+}
+
+fn with_an_agent_holding() -> Bench {
+    let mut bench = with_two_pods();
+    bench.put_lock(LOCK, agent_lock());
+    bench.connect(A, LOCK, "a", "first");
+    bench.report(A, Stance::Waiting);
+    bench.pass(SECOND);
+    assert_eq!((holder(&bench), mark(&bench, "a").label), (Some("a"), Label::Held));
+    bench
+}
+
+fn holder(bench: &Bench) -> Option<&str> {
+    bench.status(LOCK).holder.as_deref()
+}
+
+fn reason(bench: &Bench) -> Reason {
+    bench.status(LOCK).condition(ConditionType::Held).unwrap().reason
+}
+
+fn mark(bench: &Bench, pod: &str) -> Mark {
+    bench.pod(pod).mark(&LOCK.into()).cloned().unwrap_or_default()
+}
+
+fn suspend(bench: &mut Bench) {
+    bench.edit_lock(LOCK, |lock| lock.spec.suspend = true);
+}
+
+fn a_label_on_its_way_cannot_land_after_its_term() {
+    let mut bench = with_two_pods();
+    bench.hung_labels = Some(Vec::new());
+    bench.put_lock(LOCK, pod_lock(Takeover::Confirmed));
+    suspend(&mut bench);
+    // The wait for the pod to see its label go has begun, so no label may still arrive.
+    assert_eq!(reason(&bench), Reason::AwaitingProof);
+    let hung = bench.hung_labels.take().unwrap();
+    assert!(!hung.is_empty() && hung.iter().all(|write| write.version != bench.pod("a").version));
+}
+
+fn an_end_that_a_predecessor_began_is_carried_on() {
+    let mut bench = with_an_agent_holding();
+    bench.edit_lock(LOCK, |lock| lock.status.terms[0].state = TermState::Ending);
+    assert!(bench.notices.iter().any(|(_, notice)| matches!(notice, Notice::Stop { .. })));
+}
+
+fn a_report_from_before_a_grant_does_not_release_it() {
+    let mut bench = with_an_agent_holding();
+    bench.handle(Input::Disconnected(A));
+    // An older connection of the same agent gets through only now.
+    let late = SessionId(1);
+    bench.connect(late, LOCK, "a", "first");
+    let report = Report { sent: Moment::from_origin(SECOND), stance: Stance::Idle, finished: None };
+    bench.handle(Input::Report(late, report));
+    assert_eq!(holder(&bench), Some("a"));
+    bench.report(late, Stance::Idle);
+    assert_eq!(holder(&bench), None);
+}
+
+fn no_label_goes_on_beside_a_hand_made_one() {
+    let mut bench = with_two_pods();
+    bench.unwritable = Some("b".into());
+    bench.edit_pod("b", |pod| {
+        pod.marks = [(LOCK.into(), Mark { label: Label::Held, ..Mark::default() })].into()
+    });
+    bench.put_lock(LOCK, pod_lock(Takeover::Immediate));
+    assert_eq!((holder(&bench), mark(&bench, "a").label), (Some("a"), Label::Absent));
+    bench.unwritable = None;
+    bench.pass(10 * SECOND);
+    assert_eq!((mark(&bench, "a").label, mark(&bench, "b").label), (Label::Held, Label::Absent));
+}
+
+fn status_forgets_a_refused_write_that_is_no_longer_needed() {
+    let mut bench = with_two_pods();
+    bench.unwritable = Some("a".into());
+    bench.put_lock(LOCK, pod_lock(Takeover::Confirmed));
+    assert_eq!(bench.status(LOCK).condition(ConditionType::Ready).unwrap().reason, Reason::Forbidden);
+    suspend(&mut bench);
+    bench.pass(SECOND);
+    assert_eq!(reason(&bench), Reason::Suspended);
+}
+
+fn a_deleted_locks_last_term_counts_though_only_its_record_shows_it() {
+    let mut bench = with_an_agent_holding();
+    bench.delete_lock(LOCK);
+    // Another active gave the same pod a later term, and this one never saw that status.
+    bench.edit_pod("a", |pod| {
+        let record = pod.marks[0].1.record.as_mut().unwrap();
+        (record.token, record.agent) = (record.token.map(|token| token.plus(1)), Some("second".into()));
+    });
+    bench.report(A, Stance::Idle);
+    bench.put_lock(LOCK, agent_lock());
+    bench.connect(SessionId(1), LOCK, "b", "third");
+    bench.report(SessionId(1), Stance::Waiting);
+    assert_eq!(reason(&bench), Reason::AwaitingProof);
+    bench.edit_pod("a", |pod| pod.terminated_agents = ["second".into()].into());
+    assert_eq!(holder(&bench), Some("b"));
+}
+
+fn a_record_stays_while_status_names_its_term() {
+    let mut bench = with_an_agent_holding();
+    bench.hold_back_status();
+    bench.report(A, Stance::Idle);
+    assert!(mark(&bench, "a").record.is_some());
+    bench.let_status_through();
+    assert_eq!(mark(&bench, "a"), Mark::default());
+}
+
+fn a_label_stays_until_status_says_ending() {
+    let mut bench = with_two_pods();
+    bench.put_lock(LOCK, pod_lock(Takeover::Confirmed));
+    bench.hold_back_status();
+    suspend(&mut bench);
+    assert_eq!(mark(&bench, "a").label, Label::Held);
+    bench.let_status_through();
+    assert_eq!(mark(&bench, "a").label, Label::Absent);
+}

@@ -97,7 +97,6 @@ impl Marks {
         if let Some(until) = self.paused_until.filter(|until| cx.now.moment < *until) {
             return self.timer.set(until);
         }
-        let was_refused = self.refusal().is_some();
         let concerned = self.concerned_pods(cx, slots);
         let labels = Labels::among(cx, lock, &concerned, slots);
         for pod in concerned {
@@ -127,10 +126,6 @@ impl Marks {
                     nudge,
                 }));
             }
-        }
-        if rule!("mended-refusal-leaves-status", was_refused) && self.refusal().is_none() {
-            // Status was drawn up before the refusal was dropped, so another review must correct it.
-            self.timer.set(cx.now.moment + Duration::from_millis(1));
         }
     }
 

@@ -19,8 +19,9 @@ pub struct Bench {
     locks: BTreeMap<LockId, Lock>,
     pods: BTreeMap<PodName, Pod>,
     pub notices: Vec<(SessionId, Notice)>,
-    /// While this is `Some`, a status write waits in it.
-    held_back: Option<Vec<Action>>,
+    /// The requests of this kind are not answered, and wait in `held_back`.
+    hold_back: Option<fn(&Action) -> bool>,
+    held_back: Vec<Action>,
     /// The API server refuses writes to this pod.
     pub unwritable: Option<PodName>,
     /// While this is `Some`, writes that add a label time out, and are put here.
@@ -44,7 +45,7 @@ impl Bench {
             extension_limit: Duration::from_mins(30),
             shared_keys: Vec::new(),
         });
-        let (locks, pods, notices, held_back, unwritable, hung_labels) = Default::default();
+        let (locks, pods, notices, hold_back, held_back, unwritable, hung_labels) = Default::default();
         let mut bench = Self {
             replica,
             elapsed: Duration::from_mins(1),
@@ -53,6 +54,7 @@ impl Bench {
             locks,
             pods,
             notices,
+            hold_back,
             held_back,
             unwritable,
             hung_labels,
@@ -123,15 +125,34 @@ impl Bench {
         self.handle(Input::Pod(pod));
     }
 
-    pub fn hold_back_status(&mut self) {
-        self.held_back = Some(Vec::new());
+    pub fn hold_back(&mut self, kind: fn(&Action) -> bool) {
+        self.hold_back = Some(kind);
     }
 
-    pub fn let_status_through(&mut self) {
-        for write in self.held_back.take().unwrap() {
-            let answer = self.answer(write).unwrap();
-            self.handle(answer);
+    /// Lets time pass until a request is held back, and takes it.
+    pub fn next_held_back(&mut self) -> Action {
+        for _ in 0..10_000 {
+            if let Some(request) = self.held_back.pop() {
+                return request;
+            }
+            self.pass(Duration::from_millis(1));
         }
+        panic!("no request is sent");
+    }
+
+    pub fn let_through(&mut self) {
+        self.hold_back = None;
+        let request = self.next_held_back();
+        let answer = self.answer(request).unwrap();
+        self.handle(answer);
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.replica.is_active(self.now().moment)
+    }
+
+    pub fn lease(&self) -> Box<LeaseView> {
+        self.lease.clone().unwrap()
     }
 
     pub fn connect(&mut self, session: SessionId, lock: &str, pod: &str, agent: &str) {
@@ -168,18 +189,17 @@ impl Bench {
     fn serve(&mut self) {
         for _ in 0..10_000 {
             let Some(action) = self.replica.poll() else { return };
-            if let Some(answer) = self.answer(action) {
+            if self.hold_back.is_some_and(|kind| kind(&action)) {
+                self.held_back.push(action);
+            } else if let Some(answer) = self.answer(action) {
                 self.replica.handle(self.now(), answer);
             }
         }
         panic!("the replica never runs out of things to do");
     }
 
-    fn answer(&mut self, action: Action) -> Option<Input> {
-        if let (Action::WriteStatus(_), Some(held_back)) = (&action, &mut self.held_back) {
-            held_back.push(action);
-            return None;
-        }
+    /// Carries out a request, and returns its answer without handing that over.
+    pub fn answer(&mut self, action: Action) -> Option<Input> {
         Some(match action {
             Action::WriteMark(write) if self.unwritable.as_ref() == Some(&write.pod) => {
                 Input::MarkWritten(write, Outcome::Refused("denied by a policy".to_owned()))

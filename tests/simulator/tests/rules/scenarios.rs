@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenure_protocol::{Moment, Notice, Report, Stance};
 use tenure_rules::api::{ConditionType, LockSpec, Mode, PodMode, Reason, Takeover, TermState};
-use tenure_rules::{Input, Label, Mark, SessionId};
+use tenure_rules::{Action, Input, Label, LeaseAnswer, Mark, SessionId};
 
 use crate::bench::{Bench, ready_pod};
 
@@ -14,8 +14,8 @@ pub const SCENARIOS: &[(&str, fn())] = &[
     ("ending-is-inherited", an_end_that_a_predecessor_began_is_carried_on),
     ("idle-agent-may-yet-start-a-newer-grant", a_report_from_before_a_grant_does_not_release_it),
     ("labels-stay-within-slots", no_label_goes_on_beside_a_hand_made_one),
-    ("mended-refusal-leaves-status", status_forgets_a_refused_write_that_is_no_longer_needed),
     ("newer-record-beats-a-stale-term", a_deleted_locks_last_term_counts_though_only_its_record_shows_it),
+    ("overtaken-read-is-ignored", a_renewal_counts_from_when_it_was_first_sent),
     ("record-outlasts-status", a_record_stays_while_status_names_its_term),
     ("status-says-ending-before-the-label-goes", a_label_stays_until_status_says_ending),
 ];
@@ -60,6 +60,10 @@ fn reason(bench: &Bench) -> Reason {
 
 fn mark(bench: &Bench, pod: &str) -> Mark {
     bench.pod(pod).mark(&LOCK.into()).cloned().unwrap_or_default()
+}
+
+fn is_status_write(action: &Action) -> bool {
+    matches!(action, Action::WriteStatus(_))
 }
 
 fn suspend(bench: &mut Bench) {
@@ -109,6 +113,7 @@ fn no_label_goes_on_beside_a_hand_made_one() {
     assert_eq!((mark(&bench, "a").label, mark(&bench, "b").label), (Label::Held, Label::Absent));
 }
 
+#[test]
 fn status_forgets_a_refused_write_that_is_no_longer_needed() {
     let mut bench = with_two_pods();
     bench.unwritable = Some("a".into());
@@ -136,21 +141,41 @@ fn a_deleted_locks_last_term_counts_though_only_its_record_shows_it() {
     assert_eq!(holder(&bench), Some("b"));
 }
 
+fn a_renewal_counts_from_when_it_was_first_sent() {
+    let mut bench = Bench::new();
+    bench.hold_back(|action| matches!(action, Action::ReadLease | Action::WriteLease(..)));
+    let renewal = bench.next_held_back();
+    let sent = bench.now().moment;
+    bench.handle(Input::LeaseAnswered(LeaseAnswer::Failed));
+    // The read that follows is served before the renewal lands, but answered after the watch has shown that.
+    let read = bench.next_held_back();
+    let overtaken = bench.answer(read).unwrap();
+    bench.answer(renewal);
+    bench.handle(Input::LeaseSeen(bench.lease()));
+    bench.handle(overtaken);
+    // The next write does not land.
+    bench.next_held_back();
+    bench.handle(Input::LeaseAnswered(LeaseAnswer::Found(Some(bench.lease()))));
+    assert!(bench.is_active());
+    bench.pass((sent + 2 * SECOND).since(bench.now().moment));
+    assert!(!bench.is_active());
+}
+
 fn a_record_stays_while_status_names_its_term() {
     let mut bench = with_an_agent_holding();
-    bench.hold_back_status();
+    bench.hold_back(is_status_write);
     bench.report(A, Stance::Idle);
     assert!(mark(&bench, "a").record.is_some());
-    bench.let_status_through();
+    bench.let_through();
     assert_eq!(mark(&bench, "a"), Mark::default());
 }
 
 fn a_label_stays_until_status_says_ending() {
     let mut bench = with_two_pods();
     bench.put_lock(LOCK, pod_lock(Takeover::Confirmed));
-    bench.hold_back_status();
+    bench.hold_back(is_status_write);
     suspend(&mut bench);
     assert_eq!(mark(&bench, "a").label, Label::Held);
-    bench.let_status_through();
+    bench.let_through();
     assert_eq!(mark(&bench, "a").label, Label::Absent);
 }

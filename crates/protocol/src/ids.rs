@@ -139,3 +139,29 @@ pub mod zero_for_none {
         number.map(|number| T::deserialize(number.into_deserializer())).transpose()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::de::value::{Error, I64Deserializer};
+
+    use super::*;
+
+    /// A formatter is a serializer, so this needs no JSON crate.
+    struct Stored<T>(Option<T>);
+
+    impl<T: Serialize> fmt::Display for Stored<T> {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            zero_for_none::serialize(&self.0, f)
+        }
+    }
+
+    #[test]
+    fn no_token_and_no_epoch_are_stored_as_zero() {
+        for (read, token, written) in [(0, None, "0"), (-1, None, "0"), (1, Some(Token::FIRST), "1")] {
+            let (epoch, stored) = (token.map(Epoch::with_base), I64Deserializer::<Error>::new(read));
+            assert_eq!(zero_for_none::deserialize(stored), Ok(token), "token {read}");
+            assert_eq!(zero_for_none::deserialize(stored), Ok(epoch), "epoch {read}");
+            assert_eq!([Stored(token).to_string(), Stored(epoch).to_string()], [written; 2], "{read}");
+        }
+    }
+}

@@ -181,3 +181,52 @@ pub fn enlist(list: &mut Vec<Peer>, newcomers: impl IntoIterator<Item = Peer>) {
 pub fn ceiling_above(last: Token, now: Now) -> Token {
     last.max(now.as_token()).plus(TOKENS_PER_RENEWAL)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+
+    use super::*;
+    use crate::fixture::{EPOCH, lease_record, ms};
+
+    /// Replicas of two releases share the Lease and the board during an upgrade.
+    #[track_caller]
+    fn assert_stored_as<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(
+        value: &T,
+        json: &str,
+    ) {
+        assert_eq!(serde_json::to_string(value).unwrap(), json);
+        assert_eq!(serde_json::from_str::<T>(json).unwrap(), *value, "{json}");
+    }
+
+    #[test]
+    fn no_epoch_and_no_ceiling_are_stored_as_zero() {
+        let rest = r#""authorityMs":2000,"extensionLimitMs":10000,"standbys":[],"reach":{"store":false,"agents":false}"#;
+        for (epoch, ceiling, fields) in [
+            (None, None, r#""epoch":0,"renewals":3,"ceiling":0"#),
+            (Some(EPOCH), Some(Token(3000)), r#""epoch":1000,"renewals":3,"ceiling":3000"#),
+        ] {
+            let record = LeaseRecord { epoch, ceiling, ..lease_record(None, &[]) };
+            assert_stored_as(&record, &format!(r#"{{"active":null,{fields},{rest}}}"#));
+        }
+    }
+
+    #[test]
+    fn a_quarantine_of_every_term_is_stored_as_the_highest_token() {
+        for (covers, json) in [
+            (Coverage::EveryTerm, r#"{"before":9223372036854775807,"remainingMs":5}"#),
+            (Coverage::Below(Token(8)), r#"{"before":8,"remainingMs":5}"#),
+        ] {
+            assert_stored_as(&Quarantine { covers, remaining: ms(5) }, json);
+        }
+    }
+
+    #[test]
+    fn a_note_stores_a_request_as_heartbeat_and_a_pledge_as_answer() {
+        let some = Some(Pledge { epoch: EPOCH, sent: Moment::from_origin(ms(1)), authority: ms(2000) });
+        for (request, pledge, field) in [(some, None, "heartbeat"), (None, some, "answer")] {
+            let json = format!(r#"{{"from":"x","{field}":{{"epoch":1000,"sent":1000,"authorityMs":2000}}}}"#);
+            assert_stored_as(&Note { from: "x".into(), request, pledge, sightings: Vec::new() }, &json);
+        }
+    }
+}

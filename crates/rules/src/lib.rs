@@ -25,6 +25,8 @@ mod census;
 mod context;
 mod election;
 mod eligibility;
+#[cfg(test)]
+mod fixture;
 mod io;
 mod lease;
 mod listing;

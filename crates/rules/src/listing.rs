@@ -58,3 +58,38 @@ impl Listing {
         known < Some(seen) || rule!("list-overrules-the-cache", !self.covers(namespace))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::{active_authority, at};
+
+    #[test]
+    fn only_the_latest_list_makes_a_namespace_trusted() {
+        let mut authority = active_authority(at(0));
+        let first = authority.continuity();
+        authority.watch_lost();
+        let second = authority.continuity();
+        for (name, list, namespace, then, asks, covered) in [
+            ("all", 1, None, first, None, [true, true]),
+            ("one namespace", 1, Some("a"), first, None, [true, false]),
+            ("an earlier list", 0, None, first, None, [false, false]),
+            ("an earlier list of one", 0, Some("a"), first, None, [false, false]),
+            ("a break", 1, None, second, Some(ListId(2)), [false, false]),
+            ("a standby again", 1, Some("a"), None, None, [false, false]),
+        ] {
+            let mut listing = Listing::default();
+            assert_eq!(listing.follow(first), Some(ListId(1)), "{name}");
+            assert_eq!(
+                listing.arrived(ListId(list), namespace.map(Into::into).as_ref()),
+                list == 1,
+                "{name}"
+            );
+            assert_eq!(listing.follow(then), asks, "{name}");
+            assert_eq!(["a", "b"].map(|it| listing.covers(&it.into())), covered, "{name}");
+            assert_eq!(listing.covers_any(), covered[0], "{name}");
+            let news = [4, 6].map(|seen| listing.is_news(&"a".into(), Some(5), seen));
+            assert_eq!(news, [!covered[0], true], "{name}");
+        }
+    }
+}

@@ -17,6 +17,8 @@ mod contacts;
 mod known_lease;
 mod quarantine;
 mod standby;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -37,6 +37,8 @@ mod slots;
 mod status;
 mod status_writer;
 mod term;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod waiters;
 mod witnesses;

@@ -1,0 +1,24 @@
+//! Table tests of the parts.
+
+mod active;
+mod known_lease;
+mod quarantine;
+mod standby;
+
+use super::*;
+use crate::fixture::*;
+use crate::{Coverage, Pledge, Quarantine};
+
+fn request(epoch: Epoch, sent: u64) -> Pledge {
+    Pledge { epoch, sent: at(sent), authority: ms(2000) }
+}
+
+fn note(from: &str, request: Option<Pledge>, pledge: Option<Pledge>) -> Note {
+    Note { from: from.into(), request, pledge, sightings: Vec::new() }
+}
+
+fn known(record: Option<LeaseRecord>) -> KnownLease {
+    let mut lease = KnownLease::default();
+    lease.observe(at(0), Some(LeaseView { version: 10, record }));
+    lease
+}

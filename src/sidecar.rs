@@ -9,7 +9,7 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use futures::stream;
+use futures_util::stream;
 use serde::Serialize;
 use tenure_client::{Observer, Term};
 use tenure_io::clock;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures_util::FutureExt;
 use tenure_io::wire::{self, Wire};
 use tenure_protocol::frames::{ALPN, Hello, Message};
 use tenure_rules::SessionId;

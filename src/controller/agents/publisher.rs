@@ -6,7 +6,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, ObjectMeta, Patch, PatchParams};
 use parking_lot::Mutex;
@@ -68,7 +68,7 @@ impl Publisher {
                 continue;
             }
 
-            let round = futures::stream::iter(due).map(|namespace| self.publish(namespace, &published));
+            let round = futures_util::stream::iter(due).map(|namespace| self.publish(namespace, &published));
             for (namespace, outcome) in round.buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await {
                 match outcome {
                     Ok(()) => {

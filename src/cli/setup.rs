@@ -14,7 +14,7 @@ use kube::{
     api::{ObjectMeta, Patch, PatchParams},
 };
 
-const API_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::cluster::{DEADLINE, within};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -48,7 +48,7 @@ async fn make_password(name: &str) -> anyhow::Result<()> {
         ..Secret::default()
     });
     let apply = || async {
-        match tokio::time::timeout(API_TIMEOUT, secrets.patch(name, &manager, &secret)).await? {
+        match within(DEADLINE, secrets.patch(name, &manager, &secret)).await {
             Err(kube::Error::Api(refusal)) if refusal.code == 409 => Ok(()),
             outcome => Ok(outcome.map(drop)?),
         }

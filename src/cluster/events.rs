@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::Complaint;
-use super::request::{DEADLINE, call, path};
+use super::request::{call, path};
+use super::{Complaint, DEADLINE};
 use crate::api::{DistributedLock, Namespace};
 
 const QUEUE: usize = 1024;

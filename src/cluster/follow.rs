@@ -4,14 +4,14 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
-use super::Complaint;
 use super::request::{explain_status, explain_unreachable};
+use super::{Complaint, within};
 
 /// kube takes a watch that has been silent for a little longer than this to be dead.
 const WATCH_SECONDS: u32 = 15;
@@ -65,7 +65,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
         loop {
             let deadline = if self.listing { PAGE_DEADLINE } else { Duration::MAX };
             let mut delay = Duration::ZERO;
-            match tokio::time::timeout(deadline, self.events.next()).await {
+            match within(deadline, self.events.next().map(Ok)).await {
                 Ok(Some(Ok(event))) => {
                     self.listing = matches!(event, Event::Init | Event::InitApply(_));
                     self.had_worked = None;

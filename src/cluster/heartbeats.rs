@@ -16,10 +16,10 @@ use tenure_rules::{Input, Version, WaitId};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Complaint;
 use super::follow::Follower;
-use super::request::{DEADLINE, call, path};
+use super::request::{call, path};
 use super::slim::parse_version;
+use super::{Complaint, DEADLINE};
 use crate::api::{LockId, NodeName};
 
 const NODE_LEASES: &str = "kube-node-lease";

@@ -2,6 +2,7 @@
 
 mod client;
 mod complaint;
+mod deadline;
 mod events;
 mod follow;
 mod heartbeats;
@@ -15,6 +16,7 @@ mod writes;
 
 pub use client::client;
 pub use complaint::Complaint;
+pub use deadline::{DEADLINE, within};
 pub use events::EventWriter;
 pub use heartbeats::NodeHeartbeats;
 pub use lease::{ControllerLease, lease_view};

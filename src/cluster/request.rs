@@ -8,11 +8,9 @@ use kube::core::Status;
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 
-use super::Complaint;
+use super::{Complaint, DEADLINE, within};
 use crate::api::Namespace;
 
-/// When to stop waiting for an answer. The API server may still apply the request later.
-pub const DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// There are no credentials for a cluster.
@@ -41,8 +39,6 @@ pub async fn connect() -> Result<Client, ConnectError> {
 pub enum Failure {
     #[error("{}", status.message)]
     Rejected { code: StatusCode, status: Box<Status>, retry_after: Duration },
-    #[error("the API server did not answer in time")]
-    Late,
     #[error("the API server cannot be reached: {0}")]
     Transport(#[from] Box<kube::Error>),
     #[error("the API server's answer cannot be read: {0}")]
@@ -117,8 +113,7 @@ pub async fn call<T: DeserializeOwned>(
         let (head, body) = client.send(request).await?.into_parts();
         Ok((head, body.collect_bytes().await?))
     };
-    let (head, body) =
-        tokio::time::timeout(deadline, exchange).await.map_err(|_| Failure::Late)?.map_err(Box::new)?;
+    let (head, body) = within(deadline, exchange).await.map_err(Box::new)?;
     if head.status.is_success() {
         return Ok(serde_json::from_slice(&body)?);
     }

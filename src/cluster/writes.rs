@@ -6,9 +6,9 @@ use kube::{Client, Resource};
 use serde_json::{Value, json};
 use tenure_rules::{Label, Lock, MarkWrite, Outcome, Pod, StatusWrite, Version};
 
-use super::Complaint;
-use super::request::{DEADLINE, call, get, path};
+use super::request::{call, get, path};
 use super::slim::{Decode, Slim, parse_version};
+use super::{Complaint, DEADLINE};
 use crate::api::{DistributedLock, names};
 
 const WEBHOOK_DOWN: &str = "failed calling webhook";

@@ -9,6 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 
 use crate::api::DistributedLock;
+use crate::cluster::within;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -115,19 +116,15 @@ impl Cluster {
         })
     }
 
-    /// Gives a request a deadline, which the client does not.
+    /// Waits for a request until `--request-timeout`, and explains its failure.
     pub async fn ask<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-        self.in_time(request).await?.map_err(|error| self.explain(error))
-    }
-
-    pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        let late = |_| self.unreachable(format!("waited {}", humantime::format_duration(self.timeout)));
-        tokio::time::timeout(self.timeout, work).await.map_err(late)
+        within(self.timeout, request).await.map_err(|error| self.explain(error))
     }
 
     pub fn explain(&self, error: kube::Error) -> Failure {
         let kube::Error::Api(status) = error else {
-            return self.unreachable(anyhow!(error).root_cause().to_string());
+            let cause = anyhow!(error).root_cause().to_string();
+            return Failure::Unreachable { server: self.server.clone(), cause };
         };
         match status.code {
             401 => Failure::Unauthorized,
@@ -137,9 +134,5 @@ impl Cluster {
             409 => Failure::Conflict(status.message),
             _ => Failure::Other(status.message),
         }
-    }
-
-    fn unreachable(&self, cause: String) -> Failure {
-        Failure::Unreachable { server: self.server.clone(), cause }
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
 use kube::runtime::watcher::{Config, Error, Event};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Resource, ResourceExt};
@@ -47,7 +47,7 @@ impl<K: Object> Mirror<K> {
         let events = watcher(api, config).default_backoff().boxed();
         let mut mirror =
             Self { cluster: cluster.clone(), events, objects: Objects::new(), listed: Objects::new() };
-        cluster.in_time(mirror.advance()).await??;
+        cluster.ask(mirror.advance().map(Ok)).await??;
         mirror.objects = std::mem::take(&mut mirror.listed);
         Ok(mirror)
     }

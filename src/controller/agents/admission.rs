@@ -11,9 +11,9 @@ use tenure_protocol::frames::{AUDIENCE, Ground, Hello, Refusal};
 use tenure_rules::Identity;
 use tokio::sync::Semaphore;
 
-use super::in_time;
 use super::limits::{CONNECTIONS_PER_POD, Full, Limits, Place, Places, REPORTS_PER_POD};
 use crate::api::{LockId, Namespace, PodName, PodUid};
+use crate::cluster::{DEADLINE, within};
 
 const MAX_NAME: usize = 63;
 const CONCURRENT_REVIEWS: usize = 16;
@@ -90,7 +90,7 @@ impl Admission {
         })?;
         let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.to_owned()]), token: Some(token) };
         let request = TokenReview { spec, ..TokenReview::default() };
-        let review = in_time(async {
+        let review = within(DEADLINE, async {
             let _turn = self.reviewing.acquire().await;
             self.reviews.create(&PostParams::default(), &request).await
         });

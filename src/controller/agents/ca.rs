@@ -21,9 +21,9 @@ use tokio_rustls::rustls::server::NoServerSessionStorage;
 use tokio_rustls::{TlsAcceptor, rustls};
 use tracing::warn;
 
-use super::in_time;
 use crate::api::Namespace;
 use crate::api::names::CA_NAME;
+use crate::cluster::{DEADLINE, within};
 
 /// The entry with the CA's certificate, in the Secret and in each `ConfigMap`.
 pub const CERTIFICATE: &str = "ca.crt";
@@ -195,22 +195,24 @@ impl Store {
 
     async fn load(&self) -> Result<Keys, Error> {
         let (now, params) = (OffsetDateTime::now_utc(), PostParams::default());
-        let written = match in_time(self.secrets.get_opt(CA_NAME)).await.map_err(Box::new)? {
+        let written = match within(DEADLINE, self.secrets.get_opt(CA_NAME)).await.map_err(Box::new)? {
             None => {
                 let metadata = ObjectMeta { name: Some(CA_NAME.to_owned()), ..ObjectMeta::default() };
-                in_time(self.secrets.create(&params, &Ca::generate(now)?.to_secret(metadata))).await
+                within(DEADLINE, self.secrets.create(&params, &Ca::generate(now)?.to_secret(metadata))).await
             }
             Some(secret) => match Ca::read(&secret)? {
                 ca if now.unix_timestamp() < ca.renew_after => return ca.issue(now),
                 ca => {
                     let renewed = ca.renew(now)?.to_secret(secret.metadata);
-                    in_time(self.secrets.replace(CA_NAME, &params, &renewed)).await
+                    within(DEADLINE, self.secrets.replace(CA_NAME, &params, &renewed)).await
                 }
             },
         };
         let secret = match written {
             // Another replica was first.
-            Err(kube::Error::Api(status)) if status.code == 409 => in_time(self.secrets.get(CA_NAME)).await,
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                within(DEADLINE, self.secrets.get(CA_NAME)).await
+            }
             written => written,
         };
         Ca::read(&secret.map_err(Box::new)?)?.issue(now)

@@ -15,7 +15,6 @@ mod session;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tenure_protocol::Notice;
 use tenure_rules::{Input, SessionId};
@@ -28,8 +27,6 @@ use self::listener::Listener;
 use self::publisher::Publisher;
 use self::session::Sessions;
 use crate::api::Namespace;
-
-const API_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Where the server listens and keeps its CA.
 #[derive(Clone, Debug)]
@@ -109,9 +106,4 @@ impl AgentServer {
     pub fn publish_ca(&self, namespace: &Namespace) {
         self.publisher.want(namespace);
     }
-}
-
-/// Gives an API call its deadline.
-async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
-    tokio::time::timeout(API_DEADLINE, call).await.map_err(|late| kube::Error::Service(late.into()))?
 }

@@ -15,9 +15,9 @@ use tokio::time::MissedTickBehavior;
 use tracing::warn;
 
 use super::ca::{CERTIFICATE, Keys};
-use super::in_time;
 use crate::api::Namespace;
 use crate::api::names::CA_NAME;
+use crate::cluster::{DEADLINE, within};
 
 /// The least time between two rounds, however busy the locks are.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -93,7 +93,8 @@ impl Publisher {
     /// Reads first, so that a steady installation writes nothing.
     async fn publish(&self, namespace: Namespace, certificate: &str) -> (Namespace, kube::Result<()>) {
         let maps = Api::<ConfigMap>::namespaced(self.client.clone(), &namespace);
-        let found = in_time(maps.get(CA_NAME)).await.ok().and_then(|map| map.data?.remove(CERTIFICATE));
+        let found =
+            within(DEADLINE, maps.get(CA_NAME)).await.ok().and_then(|map| map.data?.remove(CERTIFICATE));
         if found.as_deref() == Some(certificate) {
             return (namespace, Ok(()));
         }
@@ -102,7 +103,8 @@ impl Publisher {
             data: Some(BTreeMap::from([(CERTIFICATE.to_owned(), certificate.to_owned())])),
             ..ConfigMap::default()
         });
-        let outcome = in_time(maps.patch(CA_NAME, &PatchParams::apply("tenure").force(), &map)).await;
+        let outcome =
+            within(DEADLINE, maps.patch(CA_NAME, &PatchParams::apply("tenure").force(), &map)).await;
         (namespace, outcome.map(drop))
     }
 }

@@ -1,6 +1,5 @@
 //! Feeds locks, pods and cordoned nodes to the rules.
 
-use std::collections::HashMap;
 use std::fmt::Debug;
 
 use k8s_openapi::NamespaceResourceScope;
@@ -14,9 +13,9 @@ use tenure_rules::{Input, ListId};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::PodObject;
 use super::follow::Follower;
 use super::lock::LockObject;
+use super::{Inventory, PodObject};
 use crate::api::{LockId, Namespace};
 
 /// A handle on the running watches.
@@ -155,9 +154,8 @@ async fn feed<K: Watched>(
     listed: watch::Sender<Option<ListId>>,
     inputs: mpsc::Sender<Input>,
 ) {
-    // A list reports no deletions. What it lacks is found by the number of the last list that had it.
-    let mut known = HashMap::<Id, u32>::new();
-    let (mut list, mut watching) = (0, false);
+    let mut known = Inventory::<Id, ()>::default();
+    let mut watching = false;
     let mut round = *asked.borrow_and_update();
     loop {
         let event = tokio::select! {
@@ -173,11 +171,11 @@ async fn feed<K: Watched>(
         let complete = matches!(event, Event::InitDone);
         let news: Vec<Input> = match event {
             Event::Init => {
-                list += 1;
+                known.begin_list();
                 std::mem::take(&mut watching).then_some(Input::WatchLost).into_iter().collect()
             }
             Event::InitApply(object) | Event::Apply(object) => {
-                known.insert(object.id(), list);
+                known.insert(object.id(), ());
                 object.present().into_iter().collect()
             }
             Event::Delete(object) => {
@@ -187,7 +185,7 @@ async fn feed<K: Watched>(
                 let last_state = object.present().filter(|input| matches!(input, Input::Pod(_)));
                 last_state.into_iter().chain([K::gone(id)]).collect()
             }
-            Event::InitDone => known.extract_if(|_, seen| *seen != list).map(|(id, _)| K::gone(id)).collect(),
+            Event::InitDone => known.end_list().into_iter().map(|(id, ())| K::gone(id)).collect(),
         };
         for input in news {
             if inputs.send(input).await.is_err() {

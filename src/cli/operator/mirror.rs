@@ -1,6 +1,5 @@
 //! A set of objects that a watch keeps current.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use futures_util::stream::BoxStream;
@@ -12,6 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::cluster::{Cluster, Failure};
 use super::output;
+use crate::cluster::Inventory;
 
 pub trait Object: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Object for K {}
@@ -21,13 +21,14 @@ pub enum Change<K> {
     Deleted(K),
 }
 
-type Objects<K> = BTreeMap<(Option<String>, String), K>;
+type Key = (Option<String>, String);
 
 pub struct Mirror<K> {
     cluster: Cluster,
     events: BoxStream<'static, Result<Event<K>, Error>>,
-    objects: Objects<K>,
-    listed: Objects<K>,
+    objects: Inventory<Key, K>,
+    /// A list in progress. It replaces `objects` only when it is whole.
+    listed: Vec<K>,
 }
 
 /// Selects the object called `name`.
@@ -41,14 +42,20 @@ pub fn cached() -> Config {
     Config { page_size: None, ..Config::default().any_semantic() }
 }
 
+fn key(object: &impl Object) -> Key {
+    (object.namespace(), object.name_any())
+}
+
 impl<K: Object> Mirror<K> {
     /// Lists the objects. The watch starts only with the first call of [`Self::changes`].
     pub async fn start(cluster: &Cluster, api: Api<K>, config: Config) -> Result<Self, Failure> {
         let events = watcher(api, config).default_backoff().boxed();
         let mut mirror =
-            Self { cluster: cluster.clone(), events, objects: Objects::new(), listed: Objects::new() };
+            Self { cluster: cluster.clone(), events, objects: Inventory::default(), listed: Vec::new() };
         cluster.ask(mirror.advance().map(Ok)).await??;
-        mirror.objects = std::mem::take(&mut mirror.listed);
+        for object in std::mem::take(&mut mirror.listed) {
+            mirror.objects.insert(key(&object), object);
+        }
         Ok(mirror)
     }
 
@@ -73,11 +80,10 @@ impl<K: Object> Mirror<K> {
 
     /// Reads up to the next change, or up to the end of a list.
     async fn advance(&mut self) -> Result<Option<Change<K>>, Failure> {
-        let key = |object: &K| (object.namespace(), object.name_any());
         while let Some(event) = self.events.next().await {
             match event.map_err(|error| self.explain(error))? {
                 Event::Init => self.listed.clear(),
-                Event::InitApply(object) => drop(self.listed.insert(key(&object), object)),
+                Event::InitApply(object) => self.listed.push(object),
                 Event::InitDone => return Ok(None),
                 Event::Apply(object) => {
                     self.objects.insert(key(&object), object.clone());
@@ -93,14 +99,16 @@ impl<K: Object> Mirror<K> {
     }
 
     fn adopt_list(&mut self) -> Vec<Change<K>> {
-        let mut before = std::mem::replace(&mut self.objects, std::mem::take(&mut self.listed));
-        let mut changes = Vec::new();
-        for (key, object) in &self.objects {
-            if before.remove(key).is_none_or(|old| old.resource_version() != object.resource_version()) {
-                changes.push(Change::Applied(object.clone()));
+        let (mut listed, mut changes) = (std::mem::take(&mut self.listed), Vec::new());
+        listed.sort_by_cached_key(key);
+        self.objects.begin_list();
+        for object in listed {
+            let previous = self.objects.insert(key(&object), object.clone());
+            if previous.is_none_or(|previous| previous.resource_version() != object.resource_version()) {
+                changes.push(Change::Applied(object));
             }
         }
-        changes.extend(before.into_values().map(Change::Deleted));
+        changes.extend(self.objects.end_list().into_iter().map(|(_, object)| Change::Deleted(object)));
         changes
     }
 

@@ -12,18 +12,17 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use ring::hmac;
-use tenure_io::wire::{self};
+use tenure_io::wire;
 use tenure_protocol::frames::{ALPN, SERVER_NAME};
 use time::OffsetDateTime;
 use tokio::sync::watch;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::rustls::server::NoServerSessionStorage;
 use tokio_rustls::{TlsAcceptor, rustls};
-use tracing::warn;
 
 use crate::api::Namespace;
 use crate::api::names::CA_NAME;
-use crate::cluster::{DEADLINE, within};
+use crate::cluster::{Complaint, DEADLINE, within};
 
 /// The entry with the CA's certificate, in the Secret and in each `ConfigMap`.
 pub const CERTIFICATE: &str = "ca.crt";
@@ -152,19 +151,22 @@ impl Ca {
 pub struct Store {
     secrets: Api<Secret>,
     namespace: Namespace,
+    complaint: Complaint,
 }
 
 impl Store {
     pub fn new(client: kube::Client, namespace: &Namespace) -> Self {
-        Self { secrets: Api::namespaced(client, namespace), namespace: namespace.clone() }
+        Self {
+            secrets: Api::namespaced(client, namespace),
+            namespace: namespace.clone(),
+            complaint: Complaint::default(),
+        }
     }
 
     pub async fn wait_for_keys(&self) -> Keys {
-        let mut said = String::new();
         loop {
-            match self.load().await {
-                Ok(keys) => return keys,
-                Err(error) => self.complain(&error, &mut said),
+            if let Some(keys) = self.load_or_complain().await {
+                return keys;
             }
             tokio::time::sleep(RETRY).await;
         }
@@ -172,25 +174,24 @@ impl Store {
 
     /// Follows the Secret and renews this replica's certificate. Open connections are not affected.
     pub async fn keep_fresh(self, keys: watch::Sender<Arc<Keys>>) {
-        let mut said = String::new();
         loop {
             tokio::time::sleep(REFRESH).await;
-            let fresh = self.load().await.inspect(|_| said.clear()).or_else(|error| {
-                self.complain(&error, &mut said);
-                keys.borrow().ca.clone().issue(OffsetDateTime::now_utc())
-            });
-            if let Ok(fresh) = fresh {
+            let reissue = || keys.borrow().ca.clone().issue(OffsetDateTime::now_utc()).ok();
+            if let Some(fresh) = self.load_or_complain().await.or_else(reissue) {
                 keys.send_replace(Arc::new(fresh));
             }
         }
     }
 
-    fn complain(&self, error: &Error, said: &mut String) {
-        let message = error.to_string();
-        if message != *said {
-            warn!("cannot use the Secret {}/{CA_NAME}, and will keep trying: {message}", self.namespace);
-            *said = message;
+    async fn load_or_complain(&self) -> Option<Keys> {
+        let (loaded, secret) = (self.load().await, format!("the Secret {}/{CA_NAME}", self.namespace));
+        match &loaded {
+            Ok(_) => self.complaint.withdraw(secret),
+            Err(error) => {
+                self.complaint.raise(&format!("cannot use {secret}, and will keep trying: {error}"))
+            }
         }
+        loaded.ok()
     }
 
     async fn load(&self) -> Result<Keys, Error> {

@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::refusal::namespace_is_terminating;
 use super::request::{call, path};
 use super::{Complaint, DEADLINE};
 use crate::api::{DistributedLock, Namespace};
@@ -43,7 +44,7 @@ impl EventWriter {
                     call::<IgnoredAny>(&client, Method::POST, &path, Some(&event), DEADLINE).await.err();
                 let pause = failure.as_ref().map_or(SPACING, |failure| failure.retry_after().max(SPACING));
                 // A namespace that is being deleted refuses Events, and that is no fault.
-                if let Some(failure) = failure.filter(|it| !it.to_string().contains("being terminated")) {
+                if let Some(failure) = failure.filter(|it| !it.is(namespace_is_terminating)) {
                     complaint.raise(&failure.explain("write Events"));
                 }
                 tokio::time::sleep(pause).await;

@@ -118,7 +118,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
                     status.details.as_ref().map_or(1, |it| it.retry_after_seconds.clamp(1, 10)).into(),
                 );
             }
-            code => self.complaint.raise(&explain_status(&self.doing, code, &status.message)),
+            code => self.complaint.raise(&explain_status(&self.doing, code, status)),
         }
         Duration::ZERO
     }

@@ -10,6 +10,7 @@ mod inventory;
 mod lease;
 mod lock;
 mod pod;
+pub mod refusal;
 mod request;
 mod slim;
 mod watches;

@@ -8,6 +8,7 @@ use kube::core::Status;
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 
+use super::refusal::names_an_object;
 use super::{Complaint, DEADLINE, within};
 use crate::api::Namespace;
 
@@ -53,6 +54,11 @@ impl Failure {
         }
     }
 
+    /// Whether the API server answered with a status that passes `test`.
+    pub fn is(&self, test: fn(&Status) -> bool) -> bool {
+        matches!(self, Self::Rejected { status, .. } if test(status))
+    }
+
     /// How long the API server asked to be left alone.
     pub fn retry_after(&self) -> Duration {
         match self {
@@ -64,21 +70,21 @@ impl Failure {
     /// The failure with its cure. It leaves out what varies, so that a lasting fault is logged once.
     pub fn explain(&self, doing: &str) -> String {
         match self {
-            Self::Rejected { code, status, .. } => explain_status(doing, code.as_u16(), &status.message),
+            Self::Rejected { code, status, .. } => explain_status(doing, code.as_u16(), status),
             _ => explain_unreachable(doing),
         }
     }
 }
 
-pub fn explain_status(doing: &str, code: u16, message: &str) -> String {
+pub fn explain_status(doing: &str, code: u16, status: &Status) -> String {
     let cure = match code {
         401 => "check the controller's credentials",
         403 => "grant the controller the RBAC rules of the chart (helm upgrade restores them)",
-        404 if doing.contains("locks") => "install the CRD with `tenure crd | kubectl apply -f -`",
-        404 => "create the namespace, or name an existing one with --namespace",
+        404 if names_an_object(status) => "create the namespace, or name an existing one with --namespace",
+        404 => "install the CRD with `tenure crd | kubectl apply -f -`, if it is missing",
         _ => "check the API server's health; the controller keeps trying",
     };
-    format!("cannot {doing}: {} ({code}): {cure}", message.trim())
+    format!("cannot {doing}: {} ({code}): {cure}", status.message.trim())
 }
 
 pub fn explain_unreachable(doing: &str) -> String {
@@ -131,10 +137,7 @@ pub async fn get<T: DeserializeOwned>(
     deadline: Duration,
 ) -> Result<Option<T>, Failure> {
     match call(client, Method::GET, path, None, deadline).await {
-        // A 404 that names no object comes from a proxy, or from a server that is still starting.
-        Err(Failure::Rejected { code: StatusCode::NOT_FOUND, status, .. })
-            if status.details.as_ref().is_some_and(|details| !details.name.is_empty()) =>
-        {
+        Err(Failure::Rejected { code: StatusCode::NOT_FOUND, status, .. }) if names_an_object(&status) => {
             Ok(None)
         }
         answer => answer.map(Some),

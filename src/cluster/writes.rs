@@ -6,12 +6,11 @@ use kube::{Client, Resource};
 use serde_json::{Value, json};
 use tenure_rules::{Label, Lock, MarkWrite, Outcome, Pod, StatusWrite, Version};
 
+use super::refusal::is_internal_error;
 use super::request::{call, get, path};
 use super::slim::{Decode, Slim, parse_version};
 use super::{Complaint, DEADLINE};
 use crate::api::{DistributedLock, names};
-
-const WEBHOOK_DOWN: &str = "failed calling webhook";
 
 /// Writes to locks and pods.
 pub struct Writer {
@@ -111,8 +110,9 @@ impl Target<'_> {
         tracing::debug!(%failure, path = self.path, "a write failed");
         let outcome = match failure.code() {
             Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND) => self.reread(client, None).await,
-            // Admission comes before storage, so this one server error is known to have changed nothing.
-            Some(StatusCode::INTERNAL_SERVER_ERROR) if failure.to_string().contains(WEBHOOK_DOWN) => {
+            // A webhook that is down gives this. The rules retry a refused write more slowly and show its message,
+            // but never take it as proof that nothing was written.
+            Some(StatusCode::INTERNAL_SERVER_ERROR) if failure.is(is_internal_error) => {
                 Outcome::Refused(failure.to_string())
             }
             // A re-created object fails validation of its UID, and not the precondition.

@@ -9,6 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 
 use crate::api::DistributedLock;
+use crate::cluster::refusal::names_an_object;
 use crate::cluster::within;
 
 #[derive(clap::Args)]
@@ -129,7 +130,7 @@ impl Cluster {
         match status.code {
             401 => Failure::Unauthorized,
             403 => Failure::Forbidden(status.message),
-            404 if status.details.is_some_and(|it| !it.name.is_empty()) => Failure::NotFound(status.message),
+            404 if names_an_object(&status) => Failure::NotFound(status.message),
             404 => Failure::NoResource,
             409 => Failure::Conflict(status.message),
             _ => Failure::Other(status.message),

@@ -123,6 +123,8 @@ impl Pod {
             || refusal(Ground::Misconfigured, format!("the token has the wrong audience; {CURE}"));
         if status.authenticated != Some(true) {
             let why = status.error.unwrap_or_else(|| "unknown token".to_owned());
+            // A `TokenReview` gives its reason only as text. The token is refused either way: this decides
+            // only whether the agent gives up or tries again.
             if why.contains("is invalid for the target audiences") {
                 return Err(wrong_audience());
             }

@@ -17,6 +17,7 @@ use tracing::warn;
 use super::ca::{CERTIFICATE, Keys};
 use crate::api::Namespace;
 use crate::api::names::CA_NAME;
+use crate::cluster::refusal::namespace_is_terminating;
 use crate::cluster::{DEADLINE, within};
 
 /// The least time between two rounds, however busy the locks are.
@@ -110,7 +111,5 @@ impl Publisher {
 }
 
 fn namespace_is_gone(error: &kube::Error) -> bool {
-    let kube::Error::Api(status) = error else { return false };
-    let mut causes = status.details.iter().flat_map(|details| &details.causes);
-    status.code == 404 || causes.any(|cause| cause.reason == "NamespaceTerminating")
+    matches!(error, kube::Error::Api(status) if status.code == 404 || namespace_is_terminating(status))
 }

@@ -7,6 +7,7 @@
 pub mod cli;
 pub mod cluster;
 pub mod controller;
+pub mod naming;
 mod sidecar;
 pub mod store;
 mod supervisor;

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::Context;
 use tenure_rules::SharedKeyRule;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -12,6 +13,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::api::{Installation, Namespace};
 use crate::controller::{self, Config};
+use crate::naming::{NameError, namespace_name};
 use crate::store::{self, Store};
 
 #[derive(clap::Args)]
@@ -57,24 +59,20 @@ enum LogFormat {
     Json,
 }
 
-fn is_word(text: &str, allowed: impl Fn(char) -> bool) -> bool {
-    (1..=63).contains(&text.len()) && text.chars().all(allowed)
-}
-
-fn namespace(text: &str) -> Result<Namespace, &'static str> {
-    let valid = is_word(text.trim(), |c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    valid.then(|| text.trim().into()).ok_or("a namespace is 1 to 63 lower-case letters, digits and dashes")
+fn namespace(text: &str) -> Result<Namespace, NameError> {
+    namespace_name(text.trim()).map(Into::into)
 }
 
 /// The ID is part of Redis keys, so it must not be able to imitate their separators.
 fn installation(text: &str) -> Result<Installation, &'static str> {
-    let valid = is_word(text, |c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'));
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    let valid = (1..=63).contains(&text.len()) && text.chars().all(allowed);
     valid.then(|| text.into()).ok_or("use 1 to 63 letters, digits, dashes, underscores and dots")
 }
 
-fn shared_key_rule(text: &str) -> Result<SharedKeyRule, &'static str> {
+fn shared_key_rule(text: &str) -> anyhow::Result<SharedKeyRule> {
     let parts = text.split_once('=').filter(|(_, prefix)| !prefix.is_empty());
-    let (name, prefix) = parts.ok_or("write NAMESPACE=PREFIX, such as billing=lock:billing")?;
+    let (name, prefix) = parts.context("write NAMESPACE=PREFIX, such as billing=lock:billing")?;
     Ok(SharedKeyRule { namespace: namespace(name)?, prefix: prefix.to_owned() })
 }
 

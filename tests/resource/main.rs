@@ -1,5 +1,6 @@
 //! The `DistributedLock` resource as users meet it: through kubectl and a real API server.
 
+mod names;
 mod reading;
 mod validation;
 

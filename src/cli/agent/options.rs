@@ -6,6 +6,8 @@ use anyhow::Context;
 use tenure_client::{Client, Config, DEFAULT_CA_FILE, DEFAULT_CONTROLLER, DEFAULT_TOKEN_FILE};
 use tokio::net::TcpListener;
 
+use crate::naming;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
@@ -31,15 +33,9 @@ impl Connection {
     }
 }
 
-pub fn lock_name(text: &str) -> Result<String, &'static str> {
-    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
-    if (1..=63).contains(&text.len()) && text.bytes().all(allowed) {
-        Ok(text.to_owned())
-    } else {
-        Err(
-            "give the name of a DistributedLock in the pod's own namespace: at most 63 of a-z, 0-9, '-' and '.'",
-        )
-    }
+pub fn lock_name(text: &str) -> Result<String, String> {
+    naming::lock_name(text)
+        .map_err(|error| format!("name a DistributedLock in the pod's own namespace: {error}"))
 }
 
 pub fn host_and_port(text: &str) -> Result<String, &'static str> {

@@ -50,16 +50,6 @@ impl Connection {
     }
 }
 
-/// Accepts only what can name a namespace, lock or pod. Names go into URLs and selectors as they are.
-pub fn object_name(text: &str) -> Result<String, &'static str> {
-    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
-    let valid = text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(inner);
-    if text.contains('/') {
-        return Err("give the name alone, with no kind or namespace before it");
-    }
-    valid.then(|| text.to_owned()).ok_or("a name has only lower-case letters, digits, '-' and '.'")
-}
-
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {

@@ -8,16 +8,17 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::cluster::{Cluster, Connection, Failure, object_name};
+use super::cluster::{Cluster, Connection, Failure};
 use super::mirror::{self, Mirror};
 use super::output;
 use crate::api::names::{HANDOVER_ANNOTATION, Handover};
 use crate::api::{ConditionType, DistributedLock, LockStatus, Mode, Reason, TermState, TermStatus};
+use crate::naming::{lock_name, namespace_name, object_name};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The lock.
-    #[arg(value_parser = object_name)]
+    #[arg(value_parser = lock_name)]
     lock: String,
     /// The pod that is to hold next [default: the best other candidate]
     #[arg(long, env = "TENURE_TO", value_name = "POD", value_parser = object_name)]
@@ -30,7 +31,7 @@ pub struct Args {
     #[arg(long, env = "TENURE_TIMEOUT", value_name = "DURATION", default_value = "2m")]
     timeout: humantime::Duration,
     /// The namespace [default: that of the context]
-    #[arg(short, long, env = "TENURE_NAMESPACE", value_parser = object_name)]
+    #[arg(short, long, env = "TENURE_NAMESPACE", value_parser = namespace_name)]
     namespace: Option<String>,
     #[command(flatten)]
     connection: Connection,

@@ -14,8 +14,9 @@ use tokio::sync::Semaphore;
 use super::limits::{CONNECTIONS_PER_POD, Full, Limits, Place, Places, REPORTS_PER_POD};
 use crate::api::{LockId, Namespace, PodName, PodUid};
 use crate::cluster::{DEADLINE, within};
+use crate::naming::lock_name;
 
-const MAX_NAME: usize = 63;
+const LONGEST_AGENT_ID: usize = 63;
 const CONCURRENT_REVIEWS: usize = 16;
 const CURE: &str =
     "mount a projected serviceAccountToken with audience \"tenure\", and name it with --token-file";
@@ -50,8 +51,11 @@ impl Admission {
 
     /// A ticket comes first, so that no holder waits for the API server or behind a flood of bad tokens.
     pub async fn admit(&self, hello: Hello, source: IpAddr, key: &hmac::Key) -> Result<Admitted, Refusal> {
-        if !is_name(&hello.lock) || !is_name(&hello.agent) {
-            let message = "that is not the name of a lock; use at most 63 letters, digits, dots and hyphens";
+        lock_name(&hello.lock).map_err(|error| {
+            refusal(Ground::Misconfigured, format!("that is not the name of a lock: {error}"))
+        })?;
+        if !is_agent_id(&hello.agent) {
+            let message = format!("an agent's ID is 1 to {LONGEST_AGENT_ID} printable ASCII characters");
             return Err(refusal(Ground::Misconfigured, message));
         }
         let pod = match hello.ticket.and_then(|ticket| Pod::from_ticket(&ticket, key)) {
@@ -106,8 +110,8 @@ fn refusal(ground: Ground, message: impl Into<String>) -> Refusal {
     Refusal { ground, message: message.into() }
 }
 
-fn is_name(text: &str) -> bool {
-    (1..=MAX_NAME).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
+fn is_agent_id(text: &str) -> bool {
+    (1..=LONGEST_AGENT_ID).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 #[derive(Debug, PartialEq, Eq)]

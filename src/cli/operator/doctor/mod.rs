@@ -14,10 +14,11 @@ use anyhow::Result;
 use kube::Api;
 use kube::core::DeserializeGuard;
 
-use super::cluster::{Cluster, Connection, Failure, object_name};
+use super::cluster::{Cluster, Connection, Failure};
 use super::mirror::{self, Mirror};
 use super::output::{self, Format};
 use crate::api::DistributedLock;
+use crate::naming::{namespace_name, object_name};
 use finding::{Check, Finding, Level};
 use setup::Setup;
 
@@ -26,10 +27,10 @@ const INCOMPLETE: u8 = 3;
 #[derive(clap::Args)]
 pub struct Args {
     /// Check only the locks of this namespace [default: all that you may list]
-    #[arg(short, long, env = "TENURE_NAMESPACE", value_parser = object_name)]
+    #[arg(short, long, env = "TENURE_NAMESPACE", value_parser = namespace_name)]
     namespace: Option<String>,
     /// The namespace that Tenure is installed in.
-    #[arg(long, env = "TENURE_CONTROLLER_NAMESPACE", value_name = "NAMESPACE", value_parser = object_name, default_value = "tenure-system")]
+    #[arg(long, env = "TENURE_CONTROLLER_NAMESPACE", value_name = "NAMESPACE", value_parser = namespace_name, default_value = "tenure-system")]
     controller_namespace: String,
     /// The controller's service account [default: that of the Deployment `tenure`, or else `tenure`]
     #[arg(long, env = "TENURE_SERVICE_ACCOUNT", value_name = "NAME", value_parser = object_name)]

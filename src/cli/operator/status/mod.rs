@@ -9,16 +9,17 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 
-use super::cluster::{Connection, object_name};
+use super::cluster::Connection;
 use super::output::Format;
+use crate::naming::{lock_name, namespace_name};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The lock to explain. Without it, all locks are listed.
-    #[arg(value_parser = object_name)]
+    #[arg(value_parser = lock_name)]
     lock: Option<String>,
     /// The namespace [default: that of the context]
-    #[arg(short, long, env = "TENURE_NAMESPACE", value_parser = object_name)]
+    #[arg(short, long, env = "TENURE_NAMESPACE", value_parser = namespace_name)]
     namespace: Option<String>,
     /// List the locks of every namespace.
     #[arg(short = 'A', long, env = "TENURE_ALL_NAMESPACES", value_parser = BoolishValueParser::new())]

@@ -7,6 +7,6 @@ RUN make binary
 FROM scratch
 # For a Redis whose certificate comes from a public CA.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /source/target/release/tenure /source/LICENSE /
+COPY --from=build /source/target/release/tenure /source/target/release/tenure-agent /source/LICENSE /
 USER 65532:65532
 ENTRYPOINT ["/tenure"]

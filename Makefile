@@ -25,8 +25,11 @@ lint: ## Format, clippy, scripts, alert rules (needs promtool), workflows, licen
 	cargo deny check licenses bans sources
 
 # A fixed address spares each agent the time and the private pages of relocation.
-binary: ## The static release binary, target/release/tenure
-	cargo rustc --locked --release --bin tenure -- -C target-feature=+crt-static -C relocation-model=static
+STATIC := -C target-feature=+crt-static -C relocation-model=static
+
+binary: ## The static release binaries, tenure and tenure-agent, in target/release
+	cargo rustc --locked --release --bin tenure-agent -- $(STATIC)
+	cargo rustc --locked --release --bin tenure -- $(STATIC)
 
 image: binary ## The container image as a tarball in dist/, with no Docker engine
 	scripts/image

@@ -21,13 +21,13 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - name: Build the binary and the image
+      - name: Build the binaries and the image
         run: |
           version=${GITHUB_REF_NAME#v}
           make image
           test "$(target/release/tenure --version)" = "tenure $version"
           mv dist/tenure-image.tar "dist/image-$ARCHITECTURE.tar"
-          tar -czf "dist/tenure-$version-linux-$ARCHITECTURE.tar.gz" LICENSE -C target/release tenure
+          tar -czf "dist/tenure-$version-linux-$ARCHITECTURE.tar.gz" LICENSE -C target/release tenure tenure-agent
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.architecture }}

@@ -1,5 +1,7 @@
 //! The command line: one file per command.
 
+pub mod agent_only;
+
 mod agent;
 mod controller;
 mod crd;

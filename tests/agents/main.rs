@@ -5,6 +5,7 @@ mod certificates;
 mod client;
 mod handover;
 mod history;
+mod install;
 mod one_off;
 mod outages;
 mod pods;

@@ -1,15 +1,14 @@
-//! `tenure run`, `probe` and `install` on a good day.
+//! `tenure run` and `probe` on a good day.
 
 use std::fs;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tenure_lab::{run, scratch_dir};
+use tenure_lab::run;
 
-use crate::world::{LOCK, TENURE, World, exits, spec, wrapped};
+use crate::world::{LOCK, World, exits, spec, wrapped};
 
 #[tokio::test]
 async fn five_contenders_that_try_at_once_give_one_winner_and_four_busy() -> Result<()> {
@@ -166,21 +165,5 @@ async fn the_probe_passes_while_run_waits_and_checks_while_it_holds() -> Result<
     probe(&[]).await?.success()?;
     assert_eq!(probe(&["echo", "well"]).await?.success()?, "well\n");
     assert_eq!(probe(&["sh", "-c", "exit 3"]).await?.status.code(), Some(3));
-    Ok(())
-}
-
-#[tokio::test]
-async fn install_leaves_a_copy_that_runs_and_can_replace_itself() -> Result<()> {
-    let volume = scratch_dir()?;
-    let copy = volume.path().join("tenure");
-    let install = |binary: &std::path::Path, dir: &std::path::Path| {
-        let mut command = Command::new(binary);
-        command.arg("install").arg(dir);
-        run(command, "")
-    };
-    install(TENURE.as_ref(), volume.path()).await?.success()?;
-    install(&copy, volume.path()).await?.success()?;
-    assert_eq!(fs::read_dir(volume.path())?.count(), 1);
-    assert!(install(&copy, &copy.join("below")).await?.failure()?.contains("mount a writable volume"));
     Ok(())
 }

@@ -20,7 +20,7 @@ pub enum Command {
     Probe(probe::Args),
     /// Contend for a lock, and answer "who leads?" over HTTP.
     Sidecar(sidecar::Args),
-    /// Copy this binary into a directory, such as a volume in an init container.
+    /// Copy the agent commands into a directory, such as a volume in an init container.
     Install(install::Args),
 }
 

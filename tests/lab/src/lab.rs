@@ -81,19 +81,34 @@ impl Lab {
 
     /// The same lab, but with another namespace for locks and pods. See [`Launcher::watch`](crate::Launcher::watch).
     pub async fn sibling(&self) -> Result<Self> {
-        let namespace = random_name();
-        create_namespace(&self.client, &namespace).await?;
-        Ok(Self {
+        let mut sibling = self.twin();
+        sibling.namespace = random_name();
+        create_namespace(&self.client, &sibling.namespace).await?;
+        Ok(sibling)
+    }
+
+    fn twin(&self) -> Self {
+        Self {
             plane: self.plane.clone(),
             client: self.client.clone(),
             redis: self.redis.clone(),
-            namespace,
+            namespace: self.namespace.clone(),
             system_namespace: self.system_namespace.clone(),
             installation: self.installation.clone(),
             node: self.node.clone(),
             binary: self.binary.clone(),
             dir: self.dir.clone(),
-        })
+        }
+    }
+
+    /// The same lab, but its commands run the binary that `tenure install` delivers to a pod.
+    pub async fn with_installed_binary(&self) -> Result<Self> {
+        let (volume, mut install) = (self.dir().join("installed"), self.tenure());
+        install.arg("install").arg(&volume);
+        run(install, "").await?.success()?;
+        let mut lab = self.twin();
+        lab.binary = volume.join("tenure");
+        Ok(lab)
     }
 
     /// A directory for this lab's files.

@@ -33,7 +33,7 @@ const LANES: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Elector {
-    /// `tenure run`, with [`WORK`].
+    /// `tenure run` as `tenure install` delivers it, with [`WORK`].
     Tenure,
     /// `etcdctl lock`, with [`WORK`].
     EtcdWithWork,
@@ -141,6 +141,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
 
     let (lab, options) = (bench.lab().await?, &bench.options);
     let controllers = installation(&lab).start().await?;
+    let lab = lab.with_installed_binary().await?;
     let measure = async |elector, blow, trials: NonZeroUsize, lanes: usize| {
         let lane = async |_| {
             Lane::open(&lab, &controllers, elector)
@@ -187,7 +188,8 @@ pub async fn rival(bench: &Bench) -> Result<()> {
     let ours = bench.lab().await?;
     let mut sides = Vec::new();
     for lab in [Lab::on(ours.plane.clone(), binary).await?, ours] {
-        sides.push((lab.controllers().replicas(2).start().await?, lab, Vec::new()));
+        let controllers = lab.controllers().replicas(2).start().await?;
+        sides.push((controllers, lab.with_installed_binary().await?, Vec::new()));
     }
     for _ in 0..bench.options.process_trials.get().div_ceil(TRIALS_IN_A_TURN) {
         for (controllers, lab, timings) in &mut sides {

@@ -26,7 +26,7 @@ const MAX_STREAMS: usize = 64;
 #[derive(Clone, Copy, Default)]
 struct Claim {
     token: Option<Token>,
-    /// The end of the latest validity that was given out.
+    /// The latest time until which an answer has said that this pod leads.
     promised: Option<Moment>,
 }
 
@@ -65,7 +65,7 @@ impl Endpoints {
         self.claim.send_if_modified(|claim| claim.token.take().is_some());
     }
 
-    /// Withdraws, and waits out every validity that was given. Only then may the term be released.
+    /// Stops answering "me", and waits until every such answer has expired. Only then may the term be released.
     pub async fn retire(&self) {
         self.withdraw();
         let Some(promised) = self.claim.borrow().promised else { return };
@@ -81,7 +81,8 @@ impl Endpoints {
                 && term.drain.is_none()
                 && !term.valid_for(clock::moment()).is_zero()
         });
-        // The controller's word lags, so it never makes this pod the leader.
+        // The leader that the controller named may be out of date, so only this process's own term makes it the
+        // leader.
         let name = match own {
             Some(_) => pod,
             None => self.observer.leader().filter(|leader| Some(leader) != pod.as_ref()),

@@ -15,7 +15,7 @@ use super::{Complaint, within};
 
 /// kube takes a watch that has been silent for a little longer than this to be dead.
 const WATCH_SECONDS: u32 = 15;
-/// A watch that fails sooner than this after its list never worked, and another list would not mend it.
+/// A watch that fails sooner than this after its list has never worked, so a server error then causes no new list.
 const WORKING_WATCH: Duration = Duration::from_secs(1);
 const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -72,7 +72,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
                     if matches!(event, Event::InitDone) {
                         self.listed_at = Instant::now();
                     }
-                    // `Init` comes before any request, so it shows nothing.
+                    // kube sends `Init` before it makes any request, so that is no sign that the API server works.
                     if !matches!(event, Event::Init) {
                         self.backoff = backoff();
                         self.complaint.withdraw(&self.doing);
@@ -89,12 +89,13 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
         }
     }
 
-    /// Returns how long the API server asked to be left alone.
+    /// Logs the error, and lists afresh if the API server may have been away. Returns how long to wait at least.
     fn complain(&mut self, error: &watcher::Error) -> Duration {
         use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
         tracing::debug!(%error, "cannot {}", self.doing);
         let had_worked = *self.had_worked.get_or_insert(self.listed_at.elapsed() > WORKING_WATCH);
-        // etcd may be restored while the API server is away. A watch would then wait in silence for its version.
+        // etcd may be restored while the API server is away, which lowers its versions. A watch that resumed from the
+        // old version would then report nothing, so list afresh.
         let is_away = |cause: &kube::Error| match cause {
             kube::Error::Api(status) => status.code >= 500 && had_worked,
             _ => true,

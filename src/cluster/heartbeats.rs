@@ -24,10 +24,10 @@ use crate::api::{LockId, NodeName};
 
 const NODE_LEASES: &str = "kube-node-lease";
 const CONCURRENT_READS: usize = 4;
-/// A node whose kubelet has just spoken is seldom not Ready, so that is not worth a watch.
+/// Readiness is polled and not watched, since a node that has just sent a heartbeat is nearly always Ready.
 const READINESS_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A node's last renewal, as of a version.
+/// When a node's Lease was last renewed, and the version at which that was seen.
 type Beat = (Version, Option<MicroTime>);
 
 /// The waits in progress.
@@ -65,7 +65,7 @@ impl NodeHeartbeats {
         self.nodes.insert(node.clone(), Arc::downgrade(&shared));
         let (reader, inputs) = (self.reader.clone(), self.inputs.clone());
         let task = tokio::spawn(async move {
-            // The watch may lag, so only a read can say which renewal is the last old one.
+            // The watch may lag and deliver an old renewal. So read the current one, and wait for a later one.
             let (version, renewed) = reader.latest(&node).await;
             let fresh = |beat: &Beat| beat.0 > version && beat.1 != renewed;
             if shared.beats.clone().wait_for(fresh).await.is_ok() {

@@ -18,7 +18,7 @@ use super::slim::parse_version;
 use crate::api::Namespace;
 use crate::api::names::{AUTHORITY_ANNOTATION, CONTROLLER_LEASE};
 
-/// An answer that takes longer gives no authority anyway.
+/// Authority lasts this long from when a request is sent, so a later answer is of no use.
 const DEADLINE: Duration = Duration::from_secs(2);
 
 /// Reads and writes the controller's Lease.

@@ -12,8 +12,8 @@ use tenure_rules::{Files, Label, Life, Mark, Pod, Priority, TokenAnnotation};
 use super::slim::{Decode, Slim, parse_version};
 use crate::api::{LockName, Namespace, NodeName, PodName, PodUid, Token, names};
 
-/// Anyone can put thousands of Tenure's keys on a pod. Those that Tenure did not write are cleared this many
-/// at a time.
+/// Anyone can put thousands of Tenure's labels and annotations on a pod. Only this many that lack a term's record are
+/// decoded. The rest follow once those are removed.
 const MOST_UNRECORDED_MARKS: usize = 256;
 
 /// A pod, cut down to what the rules use.
@@ -59,7 +59,7 @@ struct ContainerSpec {
     restart_policy: Option<SmolStr>,
 }
 
-/// Also one source of a projected volume.
+/// A volume, or one source of a projected volume: both have the same fields here.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Volume {
@@ -89,7 +89,8 @@ impl Volume {
 }
 
 impl Spec {
-    /// An agent does not know which container it is in, so this must hold for all that can be running.
+    /// Whether the kubelet restarts a container that exits with 0. The agent's container is not known, so this must
+    /// hold for each one that can be running.
     fn restarts(&self, status: &Status) -> bool {
         let always = |policy: Option<&SmolStr>| policy.is_some_and(|policy| policy == "Always");
         let has_succeeded = |init: &ContainerSpec| {

@@ -59,7 +59,7 @@ impl Failure {
         matches!(self, Self::Rejected { status, .. } if test(status))
     }
 
-    /// How long the API server asked to be left alone.
+    /// The answer's `Retry-After`, or zero.
     pub fn retry_after(&self) -> Duration {
         match self {
             Self::Rejected { retry_after, .. } => *retry_after,
@@ -67,7 +67,7 @@ impl Failure {
         }
     }
 
-    /// The failure with its cure. It leaves out what varies, so that a lasting fault is logged once.
+    /// The failure with its cure. The text is the same each time, so that a lasting fault is logged once.
     pub fn explain(&self, doing: &str) -> String {
         match self {
             Self::Rejected { code, status, .. } => explain_status(doing, code.as_u16(), status),

@@ -62,7 +62,7 @@ impl Writer {
         }});
         let target = Target { path: path::<PodKind>(Some(&lock.namespace), pod), uid, version: *version };
         if *nudge {
-            // A patch replaces the whole list. Its precondition shows that this read is still current.
+            // A patch replaces all tolerations, so read them first. If they change meanwhile, the precondition fails.
             match get::<Value>(&self.client, &target.path, DEADLINE).await {
                 Ok(Some(pod)) => body["spec"] = json!({"tolerations": nudged_tolerations(&pod)}),
                 Ok(None) => return Outcome::Superseded(None),
@@ -73,8 +73,9 @@ impl Writer {
     }
 }
 
-/// Of a running pod's spec, little may change but its tolerations. This one is for a taint that no node has,
-/// so it never leads to an eviction. Its seconds flip between 0 and 1, since any change raises the generation.
+/// Changes the pod's spec, which raises its generation: the kubelet reports that back once it has seen the write.
+/// Tolerations are among the few fields that may change on a running pod. This one is for a taint that no node has,
+/// so it never evicts, and its seconds flip between 0 and 1.
 fn nudged_tolerations(pod: &Value) -> Vec<Value> {
     let mut tolerations = pod["spec"]["tolerations"].as_array().cloned().unwrap_or_default();
     match tolerations.iter_mut().find(|it| it["key"] == names::SYNC_TOLERATION && it["effect"] == "NoExecute") {
@@ -115,13 +116,14 @@ impl Target<'_> {
             Some(StatusCode::INTERNAL_SERVER_ERROR) if failure.is(is_internal_error) => {
                 Outcome::Refused(failure.to_string())
             }
-            // A re-created object fails validation of its UID, and not the precondition.
+            // A write to a re-created object gets 422 for its UID, and not 409. A read tells that from an invalid
+            // write.
             Some(StatusCode::UNPROCESSABLE_ENTITY) => self.reread(client, Some(failure.to_string())).await,
             Some(StatusCode::FORBIDDEN | StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) => {
                 Outcome::Refused(failure.to_string())
             }
             _ => {
-                // The write keeps its permit meanwhile, which slows the others down too.
+                // The rules limit the writes in flight, so waiting here slows the other writes down too.
                 tokio::time::sleep(failure.retry_after()).await;
                 Outcome::Unknown
             }

@@ -78,7 +78,7 @@ impl Control {
 
     fn note(&mut self, input: &Input) {
         match input {
-            // A namespace has room for one CA, which must be that of the installation that serves it.
+            // A namespace has only one ConfigMap for the CA, so only the installation that serves the lock writes it.
             Input::Lock(lock)
                 if lock.spec.mode == Mode::Agent
                     && lock.status.installation.as_ref() == Some(&self.installation) =>

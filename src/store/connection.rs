@@ -95,7 +95,7 @@ impl Connection {
     }
 }
 
-/// Gives `again` the calls that failed in a `curable` way, and takes its answers, if any, for theirs.
+/// Passes the calls whose fault is `curable` to `again`. If that returns answers, they replace the failed ones.
 pub async fn retry<'a, F: Future<Output = Option<Vec<Answer>>>>(
     calls: &[Call<'a>],
     answers: &mut [Answer],

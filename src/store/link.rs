@@ -49,7 +49,8 @@ impl Link {
         self.keeper().borrow().clone()
     }
 
-    /// Complains about the state with that many `attempts`, and waits for the outcome of a later one.
+    /// Asks for a new connection and waits for it. `attempts` is from the [`State`] in which the caller failed, so
+    /// that all who failed in that state share one attempt.
     pub async fn reconnect(&self, attempts: u64) -> Result<Connection, StoreFault> {
         self.wanted.send_modify(|wanted| *wanted = (attempts + 1).max(*wanted));
         let mut keeper = self.keeper().clone();
@@ -86,7 +87,7 @@ struct Target {
 struct Keeper {
     options: Options,
     sentinels: Sentinels,
-    /// That of the last connection made.
+    /// What the last connection was made from.
     target: Option<Target>,
     state: watch::Sender<State>,
 }
@@ -114,8 +115,8 @@ impl Keeper {
         match self.connect(target).await {
             Ok(connection) => (state.connection, state.fault) = (Some(connection), None),
             Err(fault) => {
-                // A connection that works is kept, as when a Secret changes before Redis does. So is
-                // that to a Cluster, whose other nodes may be well.
+                // A connection that works is kept, as when a password changes in its Secret before it does in Redis.
+                // A connection to a Cluster is kept even when broken, since its other nodes may work.
                 if broken {
                     state.connection.take_if(|connection| matches!(connection, Connection::Server(_)));
                 } else if state.fault.as_ref() != Some(&fault) {

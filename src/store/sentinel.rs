@@ -68,7 +68,7 @@ async fn ask(
         Some(connection) => connection,
         None => open_server(settings, sentinel, login(None, settings.sentinel_password.as_deref())).await?,
     };
-    // The address in the first reply lags behind its epoch during a failover; the second does not.
+    // During a failover, MASTER gives the new epoch with the old address, so the address is asked for separately.
     let mut questions = redis::pipe();
     questions.cmd("SENTINEL").arg("MASTER").arg(name);
     questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name);

@@ -24,7 +24,7 @@ use tenure_protocol::Moment;
 /// The libc crate lacks these two.
 const TCP_RTO_MAX_MS: c_int = 44;
 const F_SETSIG: c_int = 10;
-/// The kernel looks at the timeout with each retry, and its short timers are more exact than its long ones.
+/// Retries are frequent, because the kernel checks the timeout only at a retry, and its short timers are more exact.
 const RETRY_MILLIS: u32 = 1000;
 const MOST_RETRIES: u32 = 127;
 /// A fuse is replaced well before its retries run out.
@@ -43,7 +43,7 @@ sockopt_impl!(
 pub struct Fuse {
     deaf_port: Option<Socket>,
     burning: Option<(Socket, Moment)>,
-    /// The burning socket's descriptor, or -1.
+    /// The descriptor of the socket that is connecting, or -1.
     descriptor: Arc<AtomicI32>,
 }
 
@@ -52,13 +52,13 @@ impl Fuse {
         Self { deaf_port: open_deaf_port().ok(), burning: None, descriptor: Arc::new(AtomicI32::new(-1)) }
     }
 
-    /// For the command's process to call before it starts, since the keeper may never run again after that.
-    /// It neither allocates nor locks.
+    /// Returns a function that makes its caller the fuse's target. The command's process calls it before `exec`,
+    /// since the keeper may get no CPU after that. It neither allocates nor locks.
     pub fn attachment(&self) -> impl Fn() + Send + Sync + use<> {
         let descriptor = self.descriptor.clone();
         move || {
             let (this, group) = (nix::unistd::getpid().as_raw(), nix::unistd::getpgrp().as_raw());
-            // Under a terminal, the group is that of `run`.
+            // Under a terminal the command shares the group of `run`, so only the command itself is the target.
             let _ = control(
                 descriptor.load(Ordering::Relaxed),
                 libc::F_SETOWN,
@@ -67,13 +67,13 @@ impl Fuse {
         }
     }
 
-    /// Lights a fuse for a command that is about to start.
+    /// Starts the connection attempt that times out at `deadline`, for a command that is about to start.
     pub fn light_until(&mut self, deadline: Moment) {
         self.burning = self.light().ok().map(|socket| (socket, clock::moment()));
         self.burn_until(deadline);
     }
 
-    /// Moves its end.
+    /// Moves the time at which the kernel kills.
     pub fn burn_until(&mut self, deadline: Moment) {
         let now = clock::moment();
         // A new fuse cannot end before its first retry.
@@ -87,7 +87,7 @@ impl Fuse {
             .store(self.burning.as_ref().map_or(-1, |(socket, _)| socket.as_raw_fd()), Ordering::Relaxed);
     }
 
-    /// Puts the fuse out, and returns whether it had already burnt down.
+    /// Cancels the connection attempt, and returns whether it had already timed out and killed.
     pub fn put_out(&mut self) -> bool {
         self.descriptor.store(-1, Ordering::Relaxed);
         self.burning.take().is_some_and(|(socket, _)| matches!(socket.take_error(), Ok(Some(_))))

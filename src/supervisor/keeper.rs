@@ -134,7 +134,8 @@ impl Keeper {
     ) -> io::Result<Self> {
         SigSet::all().thread_block()?;
         tree::adopt_orphans()?;
-        // What is aimed at `run` by its name or its process group must miss the keeper.
+        // A name and a process group of its own, so that `pkill tenure` or a signal to the group of `run` spares the
+        // keeper.
         prctl::set_name(c"term-keeper")?;
         if File::open("/dev/tty").is_ok() {
             // Only the group of `run` can be in the terminal's foreground.
@@ -232,7 +233,7 @@ impl Keeper {
                 if !work.ending.stopped {
                     return Ok(());
                 }
-                // A shell dies of SIGTERM without passing it on. Its children get their drain too.
+                // A shell dies of SIGTERM without passing it on, so its children are told to stop here.
                 tree::terminate_descendants(Pid::this());
                 orphans_warned = true;
             }

@@ -7,10 +7,10 @@ use tenure_protocol::Moment;
 
 /// How often the keeper wakes to measure. It is no multiple of a CPU quota's period, which would hide the throttling.
 pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(130);
-/// The lease has room for this much anyway.
+/// Shorter delays are ignored: the lease has a margin for them already.
 const NEGLIGIBLE: Duration = Duration::from_millis(20);
 const MEMORY: Duration = Duration::from_secs(30);
-/// The next delay may be longer than any so far.
+/// Each delay counts this many times over, since the next may be longer than any so far.
 const SAFETY_FACTOR: u32 = 3;
 
 #[derive(Default)]
@@ -28,8 +28,9 @@ impl Lateness {
         self.0.iter().map(|(_, delay)| *delay).max().unwrap_or_default()
     }
 
-    /// One long delay may have been a pause of the whole machine. It can take only the last quarter of `validity`,
-    /// in which the term is being lost anyway. A delay that recurs can take all of it.
+    /// How long before the deadline to kill. A single long delay may have been a pause of the whole machine, so it
+    /// counts for at most a quarter of `validity`: the work is told to stop by then anyway. A delay that recurs
+    /// counts in full.
     pub fn margin(&self, validity: Duration) -> Duration {
         let mut delays: Vec<_> = self.0.iter().map(|(_, delay)| *delay * SAFETY_FACTOR).collect();
         delays.sort_unstable();

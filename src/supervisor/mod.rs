@@ -8,7 +8,7 @@
 //! at the deadline, or when the socket closes: that covers a `run` that is frozen or killed. `run` kills
 //! the tree at the deadline too, and when the keeper dies.
 //!
-//! Both need the CPU in time. They take precedence over the work, and the keeper kills earlier the later it is woken.
+//! Both need the CPU in time, so they have priority over the work, and a keeper that is woken late kills earlier.
 //! Should neither get to run, the kernel kills the command's process group at the deadline.
 
 mod fuse;
@@ -68,7 +68,7 @@ pub enum Outcome {
         /// The kubelet would start this container again, even after exit code 0.
         restartable: bool,
     },
-    /// While the term was being renewed, because the keeper gets the CPU up to this late.
+    /// Killed although the term was being renewed, because the keeper gets the CPU up to this late.
     Starved(Duration),
     /// Because the term was lost.
     Lost(Stop),

@@ -12,14 +12,14 @@ use nix::unistd::Pid;
 const LOWEST_PRIORITY: libc::c_int = 19;
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
-/// What the work leaves to the agent.
+/// The CPUs and the priority that the work is restricted to, so that the agent can always run.
 #[derive(Clone, Copy)]
 pub struct Precedence {
     cpus_for_the_work: Option<CpuSet>,
 }
 
 impl Precedence {
-    /// Moves this thread, and all that it starts, to a CPU of their own, if the work can use up its limit without it.
+    /// Reserves one CPU for this thread and those that it starts, if the other CPUs cover the container's CPU limit.
     pub fn take() -> Self {
         Self { cpus_for_the_work: reserve_a_cpu().ok().flatten() }
     }

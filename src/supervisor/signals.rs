@@ -13,7 +13,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 const STOPPING: [Signal; 3] = [SIGTERM, SIGINT, SIGQUIT];
-/// These are about the agent's own process. Any other may be an image's `STOPSIGNAL`, and is caught.
+/// These keep their default effect on the agent. Any other may be an image's `STOPSIGNAL`, and is caught.
 const LEFT_ALONE: [Signal; 5] = [SIGPIPE, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU];
 /// A terminal sends these to the whole foreground group.
 const TERMINAL: [Signal; 3] = [SIGINT, SIGQUIT, SIGWINCH];
@@ -82,7 +82,8 @@ pub struct Signals(AsyncFd<SignalFd>);
 pub(super) struct Caught {
     /// Its number, since nix has no names for the real-time signals.
     pub signal: i32,
-    /// The command has had it too. A second Ctrl-C often means "do not clean up".
+    /// The terminal has sent it to the command too. Passing it on would be a second Ctrl-C, which often means "do not
+    /// clean up".
     pub from_terminal: bool,
 }
 

@@ -55,7 +55,7 @@ pub fn kill_group(group: Pid) {
 pub fn terminate_descendants(root: Pid) {
     let mut found = children(root);
     while let Some(pid) = found.pop() {
-        // First, since a dead process hands its children on.
+        // Children are listed before the signal, since a process that dies loses them to another parent.
         found.extend(children(pid));
         let _ = kill(pid, Signal::SIGTERM);
     }

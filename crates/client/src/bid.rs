@@ -30,7 +30,7 @@ pub struct Bid {
 
 impl Bid {
     pub(super) fn start(dialer: Arc<Dialer>, lock: LockName, observe: bool) -> Self {
-        // In the static binary `rand` reads /dev/random, which an empty root lacks.
+        // Not `rand`: in the static binary that reads /dev/random, which an empty image lacks.
         let random = ring::rand::generate::<[u8; 8]>(&SystemRandom::new()).expect("the kernel has getrandom");
         let id = AgentId::from(hex::encode(random.expose()));
         let (intent, wishes) = watch::channel(Intent::Idle);
@@ -56,8 +56,8 @@ impl Bid {
         self.settle(outcome).await
     }
 
-    /// Waits up to `wait` for a term, and then returns what is in the way. If that is not known by
-    /// then, it waits for the controller's first answer, until eight seconds have passed in all.
+    /// Waits up to `wait` for a term, and then returns the obstacle. If none is known by then, it waits for the
+    /// controller's first answer, until eight seconds have passed in all.
     pub async fn acquire_within(mut self, wait: Duration) -> Result<Term, Error> {
         let mut standing = self.standing.clone();
         let give_up = async move {
@@ -96,7 +96,7 @@ impl Bid {
             if Stop::of(&term).is_none() {
                 return Ok(term);
             }
-            // It was over before anyone looked.
+            // The term ended before the owner saw it, so release it and ask for the next.
             self.intent.send_replace(Intent::Wait);
         }
     }
@@ -140,7 +140,7 @@ impl Observer {
         self.standing.borrow().term
     }
 
-    /// What keeps the bid from a term, if that is known.
+    /// The obstacle that keeps the bid from a term, if it is known.
     pub fn hindrance(&self) -> Option<Error> {
         self.standing.borrow().obstacle.clone()
     }
@@ -168,7 +168,7 @@ impl Observer {
         }
     }
 
-    /// Waits until the bid is gone and has said its last word to the controller.
+    /// Waits until the bid is dropped and its last message has been sent to the controller.
     pub async fn closed(mut self) {
         while self.changed().await {}
     }

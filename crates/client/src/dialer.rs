@@ -26,7 +26,7 @@ use tokio_rustls::rustls::{self, AlertDescription, ClientConfig, RootCertStore};
 
 use super::{Config, Error};
 
-/// Covers one lost SYN. After that a fresh attempt is quicker than the kernel's next.
+/// Allows for one lost SYN. After that, a new attempt is quicker than waiting for the kernel to resend again.
 const CONNECT_DEADLINE: Duration = Duration::from_millis(1500);
 const WELCOME_DEADLINE: Duration = Duration::from_secs(10);
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(6);

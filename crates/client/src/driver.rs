@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::Error;
 use super::links::{Event, Links, Replica};
 
-/// What the owner wants. When the owner goes away, its last intent says whether work may still run.
+/// What the owner of the bid wants. If the bid is dropped, the last intent says whether work may still be running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intent {
     /// No work runs.
@@ -23,7 +23,7 @@ pub enum Intent {
     Hold,
 }
 
-/// What the owner can know.
+/// The state of the bid, as its owner and its observers see it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
     pub pod: Option<PodName>,

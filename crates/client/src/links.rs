@@ -35,7 +35,7 @@ const STABLE: Duration = Duration::from_secs(1);
 /// How long a frozen replica can hold up an exit.
 const FAREWELL: Duration = Duration::from_millis(250);
 
-/// The process behind a connection.
+/// The random number by which a replica's process names itself.
 pub type Replica = u32;
 
 pub enum Event {
@@ -60,7 +60,7 @@ struct Address {
 }
 
 enum State {
-    /// With the failure of the attempt before.
+    /// Connecting. It holds the failure of the previous attempt, if any.
     Dialing(Option<Error>),
     /// Several addresses may lead to one replica, which still has one link.
     Reaches(Replica),
@@ -114,7 +114,8 @@ impl Links {
         }
     }
 
-    /// Why no replica is connected, once each has been tried. An answer says more than a failure to connect.
+    /// Why no replica is connected, once each has been tried. A refusal is preferred to a failure to connect, as it
+    /// says more.
     pub fn trouble(&self) -> Option<&Error> {
         let failures = self.addresses.values().map(|address| match &address.state {
             State::Dialing(failure) => failure.as_ref(),

@@ -24,7 +24,8 @@ const MAX_BACKLOG: usize = 2 * MAX_FRAME;
 /// Fits a heartbeat or its answer. A replica has two such buffers for each agent.
 const BUFFER: usize = 256;
 
-/// The TLS primitives of both ends. Naming them keeps the client out of its host program's choice.
+/// The TLS primitives of both ends. They are passed explicitly, so the client needs no default from the program that
+/// uses it.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but the other clients here use it too")]
 pub fn cryptography() -> Arc<CryptoProvider> {
     // The default offers P-384 first, which ring makes many times slower.

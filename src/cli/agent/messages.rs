@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// Beyond this, messages that nobody reads are dropped.
 const BACKLOG: usize = 64;
-/// How long they can hold up the exit, which comes after any release.
+/// How long unwritten messages can delay the exit. The lock has been released by then.
 const LAST_WORDS: Duration = Duration::from_millis(250);
 
 enum Job {
@@ -31,7 +31,7 @@ pub fn flush() {
     }
 }
 
-/// Neither a closed stream nor a limit on threads is a reason to stop.
+/// If the thread cannot start or standard error is closed, messages are lost and the agent carries on.
 fn start_writer() -> SyncSender<Job> {
     let (writer, jobs) = mpsc::sync_channel(BACKLOG);
     let _ = std::thread::Builder::new().name("messages".to_owned()).spawn(move || {

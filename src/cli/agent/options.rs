@@ -47,7 +47,7 @@ pub fn host_and_port(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Reads `address` as Go does, for those who come from the `leader-elector` sidecar.
+/// Accepts `:PORT` for every interface, as the `leader-elector` sidecar does.
 pub async fn listen(address: &str) -> anyhow::Result<TcpListener> {
     let listener = match address.rsplit_once(':') {
         Some(("", port)) => {

@@ -68,7 +68,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("name a command after --")?;
-    // A standby with a mistyped command would look healthy until the day that it is needed.
+    // Checked now, or a waiter with a mistyped command would look healthy until it wins the lock.
     if let Err((code, why)) = check_program(program) {
         say(format_args!("cannot run {}: {why}", program.display()));
         return Ok(code.into());
@@ -122,7 +122,8 @@ async fn contend(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8>
         }
         endpoints.retire().await;
 
-        // A command may finish its job although it was told to stop. Only a service is safe to start again.
+        // A one-off job may have finished although it was told to stop, so only a command that the kubelet would
+        // restart is run again.
         if let Ok(Outcome::Yielded { stop, restartable: true, .. }) = outcome
             && args.wait.is_none()
         {
@@ -164,7 +165,8 @@ fn conclude(args: &Args, outcome: Result<Outcome, supervisor::Error>) -> anyhow:
     Ok(code)
 }
 
-/// Without this line the container's death costs one lease, and nothing else.
+/// Names the agent in the termination message, so that the kubelet's report of the container's end frees the lock. A
+/// failure is ignored, since the next holder then only waits one lease.
 fn sign_termination_log(path: &Path, agent: &AgentId) {
     // The kubelet makes its own file, so where that is missing nobody would read one.
     let chosen = path != Path::new(KUBELET_TERMINATION_LOG);

@@ -1,4 +1,4 @@
-//! Waits for a term, and says why once.
+//! Waits for a term, and reports each obstacle once.
 
 use std::collections::VecDeque;
 use std::future::pending;
@@ -8,7 +8,7 @@ use tenure_client::{Bid, Error, Observer, Term};
 
 use super::say;
 
-/// Enough that a few failures that take turns are each told once.
+/// How many obstacles are remembered, so that a few that alternate are each reported only once.
 const REMEMBERED: usize = 8;
 
 /// Waits for ever, or for `wait`. An error has been reported when this returns.
@@ -37,16 +37,16 @@ pub async fn acquire(bid: Bid, lock: &str, wait: Option<Duration>) -> Result<Ter
 
 async fn narrate(mut observer: Observer, lock: &str, said: &mut VecDeque<Error>) -> std::convert::Infallible {
     while observer.changed().await {
-        let Some(hindrance) = observer.hindrance() else { continue };
-        // That the lock has moved between two others is no news.
+        let Some(obstacle) = observer.hindrance() else { continue };
+        // A change of holder is not a new obstacle.
         let known =
-            |old: &Error| *old == hindrance || matches!((old, &hindrance), (Error::Busy(_), Error::Busy(_)));
-        if !said.iter().any(known) && !matches!(hindrance, Error::Misconfigured(_)) {
-            say(format_args!("waiting for lock {lock}: {hindrance}"));
+            |old: &Error| *old == obstacle || matches!((old, &obstacle), (Error::Busy(_), Error::Busy(_)));
+        if !said.iter().any(known) && !matches!(obstacle, Error::Misconfigured(_)) {
+            say(format_args!("waiting for lock {lock}: {obstacle}"));
             if said.len() == REMEMBERED {
                 said.pop_front();
             }
-            said.push_back(hindrance);
+            said.push_back(obstacle);
         }
     }
     pending().await

@@ -171,7 +171,8 @@ impl Attempt {
         }
     }
 
-    /// A refusal stands until the controller has seen the annotation change.
+    /// Status keeps a refusal until the annotation changes, so the same request must be withdrawn before it is
+    /// repeated.
     async fn clear_earlier_refusal(&self) -> Result<DistributedLock> {
         self.withdraw().await?;
         let mut locks = self.watch().await?;
@@ -194,7 +195,7 @@ impl Attempt {
         let (locks, name) = (self.cluster.locks(), self.before.name_any());
         let remove = async {
             match locks.patch(&name, &PatchParams::default(), &patch).await {
-                // The test failed.
+                // The patch's `test` failed: the annotation is gone, or holds another request.
                 Err(kube::Error::Api(status)) if status.is_invalid() => Ok(()),
                 written => written.map(drop),
             }

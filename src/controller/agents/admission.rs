@@ -49,7 +49,8 @@ impl Admission {
         }
     }
 
-    /// A ticket comes first, so that no holder waits for the API server or behind a flood of bad tokens.
+    /// An agent that was admitted before has a signed ticket. That is tried before its token, so that a holder that
+    /// reconnects waits neither for the API server nor behind a flood of bad tokens.
     pub async fn admit(&self, hello: Hello, source: IpAddr, key: &hmac::Key) -> Result<Admitted, Refusal> {
         lock_name(&hello.lock).map_err(|error| {
             refusal(Ground::Misconfigured, format!("that is not the name of a lock: {error}"))

@@ -139,7 +139,7 @@ impl Ca {
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
         tls.alpn_protocols = vec![ALPN.to_vec()];
-        // Agents reconnect when a replica is gone, and its sessions with it.
+        // TLS resumption would not help: agents reconnect mostly when a replica has gone, and its sessions with it.
         tls.session_storage = Arc::new(NoServerSessionStorage {});
         tls.send_tls13_tickets = 0;
         let ticket = hmac::Key::new(hmac::HMAC_SHA256, self.ticket_key.as_bytes());
@@ -188,7 +188,7 @@ impl Store {
         match &loaded {
             Ok(_) => self.complaint.withdraw(secret),
             Err(error) => {
-                self.complaint.raise(&format!("cannot use {secret}, and will keep trying: {error}"))
+                self.complaint.raise(&format!("cannot use {secret}, and will keep trying: {error}"));
             }
         }
         loaded.ok()

@@ -33,7 +33,8 @@ impl Limits {
     }
 }
 
-/// A number of places, of which one party may take only some. A party's places share one `T`.
+/// Counts connections or requests against a total limit, and a limit for each party, such as a pod or an address. The
+/// places of one party share one `T`.
 pub struct Places<K, T> {
     each: usize,
     total: usize,

@@ -92,7 +92,7 @@ impl Listener {
         };
         drop(seat);
         match self.admission.admit(hello, source, &keys.ticket).await {
-            // On a task of its own, which does not keep the room that a handshake takes.
+            // A new task, so that the large future of the handshake is freed.
             Ok(admitted) => drop(tokio::spawn(self.sessions.clone().serve(id, Box::new(wire), admitted))),
             Err(refusal) => {
                 debug!(%source, refusal.message, "refused an agent");

@@ -1,7 +1,7 @@
 //! Connections that have not said hello yet.
 //!
-//! A full lobby that turned newcomers away would let idle connections lock holders out. So it turns
-//! out the oldest connection of the address that has the most, once that has had time to speak.
+//! Their number is limited. If new ones were refused at the limit, idle connections could keep holders out. So the
+//! oldest connection of the address that has the most is closed, once it has had time to say hello.
 
 use std::collections::{BTreeMap, HashMap};
 use std::future::pending;
@@ -15,7 +15,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-/// Without it, in a storm of honest agents each would be turned out before its handshake is done.
+/// The least time that a connection gets. Without it, when many agents connect at once, none would finish its
+/// handshake.
 const GRACE: Duration = Duration::from_millis(500);
 
 type Guests = HashMap<IpAddr, BTreeMap<SessionId, Guest>>;
@@ -66,7 +67,7 @@ impl Lobby {
                 if arrived.elapsed() < GRACE {
                     sleep_until(arrived + GRACE).await;
                 }
-                // While handshakes are queued, it may be this replica that is slow and not the guest.
+                // Lets the queued handshakes run first, so that no connection is closed because this replica is slow.
                 let _ = self.handshakes.spawn(async {}).await;
                 self.remove(source, id);
             }

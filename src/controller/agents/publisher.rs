@@ -22,7 +22,7 @@ use crate::cluster::{DEADLINE, within};
 
 /// The least time between two rounds, however busy the locks are.
 const PAUSE: Duration = Duration::from_secs(1);
-/// Each of these, failures are retried and one more namespace is read, to find a deleted `ConfigMap`.
+/// At this interval, failed namespaces are retried, and one other is checked for a deleted `ConfigMap`.
 const PATROL: Duration = Duration::from_secs(5);
 const CONCURRENCY: usize = 8;
 

@@ -69,8 +69,8 @@ impl Sessions {
         let welcome =
             Welcome { replica: self.replica, pod: pod.clone(), peers: self.peers.lock().clone(), ticket };
 
-        // The rules hear of a connection only once the agent uses it. One that turns out to be a second
-        // way to this replica is dropped by the agent, and must not displace the first.
+        // The rules hear of a connection only with its first report. An agent that reaches this replica by two
+        // addresses drops the second connection unused, and that must not displace the first.
         let first = async {
             wire.queue(&Message::Welcome(welcome))?;
             timeout(FIRST_REPORT_DEADLINE, wire.receive::<Report>()).await?

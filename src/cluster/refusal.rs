@@ -17,9 +17,8 @@ pub fn namespace_is_terminating(status: &Status) -> bool {
         .any(|cause| cause.reason == "NamespaceTerminating")
 }
 
-/// Whether a part of the API server failed and says why, as when it cannot call an admission webhook.
-/// Timeouts and lost connections to etcd have other reasons.
+/// Whether a part of the API server failed, as when it cannot call a webhook. Timeouts and lost connections to etcd
+/// have other reasons.
 pub fn is_internal_error(status: &Status) -> bool {
     status.reason == "InternalError"
-        && status.details.as_ref().is_some_and(|details| !details.causes.is_empty())
 }

@@ -101,13 +101,17 @@ impl Target<'_> {
         suffix: &str,
         body: &Value,
     ) -> Outcome<T> {
-        let failure =
-            match call::<Slim<T>>(client, method, &format!("{}{suffix}", self.path), Some(body), DEADLINE)
-                .await
-            {
-                Ok(object) => return Outcome::Applied(object.value),
-                Err(failure) => failure,
-            };
+        let path = format!("{}{suffix}", self.path);
+        let send = || call::<Slim<T>>(client, method.clone(), &path, Some(body), DEADLINE);
+        let answer = match send().await {
+            // It may be a passing fault, so only a second one counts. The precondition makes a repeat harmless.
+            Err(failure) if failure.is(is_internal_error) => send().await,
+            answer => answer,
+        };
+        let failure = match answer {
+            Ok(object) => return Outcome::Applied(object.value),
+            Err(failure) => failure,
+        };
         tracing::debug!(%failure, path = self.path, "a write failed");
         let outcome = match failure.code() {
             Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND) => self.reread(client, None).await,

@@ -61,11 +61,11 @@ impl Control {
                 return;
             }
 
-            let active = self.replica.is_active(now.moment);
+            let active = self.replica.has_authority(now.moment);
             if std::mem::replace(&mut was_active, active) != active {
                 tracing::info!("this replica is now {}", if active { "the active" } else { "a standby" });
             }
-            self.health.pulse(now.moment, warm && self.replica.is_listed());
+            self.health.pulse(now.moment, warm && self.replica.is_in_lease());
             let deadline = self.replica.deadline().unwrap_or(now.moment + LONGEST_SLEEP);
             if timer_set_for.replace(deadline) != Some(deadline) {
                 timer.as_mut().reset(Instant::now() + clock::until(deadline).min(LONGEST_SLEEP));

@@ -99,7 +99,7 @@ impl Holding {
 
     fn heartbeat_interval(&self) -> Duration {
         let interval = LONGEST_HEARTBEAT_INTERVAL.min(self.lease / HEARTBEATS_PER_LEASE);
-        rule!("heartbeats-are-frequent", interval, self.lease / 3)
+        rule!("heartbeats-are-frequent", interval, without = self.lease / 3)
     }
 
     fn warn_at(&self) -> Moment {
@@ -122,7 +122,8 @@ impl Default for Contender {
 impl Contender {
     /// Asks for a term. Call it only when no work runs: it releases the term before.
     pub fn acquire(&mut self, now: Moment) {
-        let since = rule!("grant-that-was-given-up-never-starts", self.next_send(now), Moment::LONG_AGO);
+        let since =
+            rule!("grant-that-was-given-up-never-starts", self.next_send(now), without = Moment::LONG_AGO);
         self.finish(now, State::Waiting(since));
     }
 
@@ -172,7 +173,7 @@ impl Contender {
             }
             Notice::Withdrawn { token } => self.withdraw(now, token),
             Notice::Granted(promise) | Notice::Renewed(promise) => {
-                let from = rule!("lease-counts-from-sending", promise.from, self.last_sent);
+                let from = rule!("lease-counts-from-sending", promise.from, without = self.last_sent);
                 self.extend(now, &Promise { from, ..promise });
             }
             Notice::Stop { epoch, token, cause, restartable } => {
@@ -239,7 +240,7 @@ impl Contender {
         if now >= held.term.until {
             let term = Held { validity: Validity::Lapsed, ..held.term };
             self.state = State::Lapsed(term.token);
-            rule!("release-waits-for-the-work", (), self.finished = Some(term.token));
+            rule!("release-waits-for-the-work", (), without = self.finished = Some(term.token));
             return self.effects.push_back(Effect::Hold(term));
         }
         if now >= held.warn_at() && held.term.validity == Validity::Renewed {

@@ -3,14 +3,14 @@
 //! Only the simulator turns on the feature `mutants`. Without it no rule can be taken out, and the compiler drops
 //! the switches.
 
-/// Names a rule. `rule!("name", code, mutant)` is `code`, unless the simulator has taken this rule out: it is then
-/// `mutant`, or where that is left out, `false`, `None` or zero.
+/// Names a rule. `rule!("name", code, without = mutant)` is `code`, unless the simulator has taken this rule out: it
+/// is then `mutant`, which is wrong on purpose. Where that is left out, it is `false`, `None` or zero.
 #[macro_export]
 macro_rules! rule {
     ($name:literal, $code:expr $(,)?) => {
-        $crate::rule!($name, $code, ::core::default::Default::default())
+        $crate::rule!($name, $code, without = ::core::default::Default::default())
     };
-    ($name:literal, $code:expr, $mutant:expr $(,)?) => {
+    ($name:literal, $code:expr, without = $mutant:expr $(,)?) => {
         if $crate::mutants::is_out($name) { $mutant } else { $code }
     };
 }

@@ -26,10 +26,11 @@ pub struct Context<'a> {
     pub strength: Strength,
     /// The latest list of locks and pods that was asked for.
     pub list: ListId,
-    /// That list has arrived for this lock's namespace.
-    pub is_listed: bool,
+    /// That list has arrived for this lock's namespace, so the cache can be trusted. It is false for a while after a
+    /// takeover, and after any break in the watches or in authority.
+    pub is_synced: bool,
     /// It has arrived for some namespace. This lock's may not be watched at all.
-    pub any_is_listed: bool,
+    pub any_is_synced: bool,
     /// The lock has reached the front of the budget's queue.
     pub has_turn: bool,
 }
@@ -42,8 +43,8 @@ impl Context<'_> {
 
     /// Whether the replica may end terms, grant them and write to the API server.
     pub fn may_decide(&self) -> bool {
-        rule!("extension-decides-nothing", self.strength == Strength::Leased, self.has_authority())
-            && rule!("decides-only-after-a-consistent-read", self.is_listed, true)
+        rule!("extension-decides-nothing", self.strength == Strength::Leased, without = self.has_authority())
+            && rule!("decides-only-after-a-consistent-read", self.is_synced, without = true)
     }
 
     /// What this pod carries for this lock.

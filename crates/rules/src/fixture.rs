@@ -143,8 +143,8 @@ impl World {
             epoch: Some(EPOCH),
             strength: self.strength,
             list: ListId(1),
-            is_listed: true,
-            any_is_listed: true,
+            is_synced: true,
+            any_is_synced: true,
             has_turn: false,
         }
     }

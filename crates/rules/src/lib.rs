@@ -14,7 +14,7 @@
 //! ```
 //!
 //! Read [`rule!("name", code, …)`](tenure_protocol::rule) as `code`. It names a rule, so that the simulator can take
-//! that out and show what goes wrong without it.
+//! that out and show what goes wrong. What follows `without =` is wrong on purpose, and only the simulator runs it.
 //!
 //! This crate is a part of `tenure`, and may change in any release.
 

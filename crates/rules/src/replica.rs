@@ -72,20 +72,20 @@ impl Replica {
     }
 
     /// Whether this replica has authority.
-    pub fn is_active(&self, now: Moment) -> bool {
+    pub fn has_authority(&self, now: Moment) -> bool {
         self.authority.strength(now) != Strength::None
     }
 
     /// Whether the Lease names this replica, as the active or as a standby.
-    pub fn is_listed(&self) -> bool {
-        self.authority.is_listed()
+    pub fn is_in_lease(&self) -> bool {
+        self.authority.is_in_lease()
     }
 
     /// Counts locks, terms and agents.
     pub fn census(&self, now: Now) -> Census {
         let record = self.authority.record();
         let mut census = Census {
-            active: self.is_active(now.moment),
+            active: self.has_authority(now.moment),
             quarantined: record.is_some_and(|record| record.quarantine.is_some()),
             store_up: self.authority.store_is_up(now.moment),
             standbys: record.map_or(0, |record| record.standbys.len()),
@@ -272,8 +272,8 @@ impl Replica {
             epoch: self.epoch,
             strength: self.strength,
             list: self.listing.latest(),
-            is_listed: self.listing.covers(&id.namespace),
-            any_is_listed: self.listing.covers_any(),
+            is_synced: self.listing.covers(&id.namespace),
+            any_is_synced: self.listing.covers_any(),
             has_turn: false,
         };
         let before = election.deadlines();

@@ -27,6 +27,7 @@ impl Now {
 }
 
 /// How long to wait on this clock to be sure that `duration` has passed on one that runs 1% apart.
+/// The margin is twice that.
 pub fn outlast(duration: Duration) -> Duration {
     duration.saturating_add(rule!("replicas-allow-for-drift", duration / 50))
 }

@@ -79,7 +79,7 @@ impl Pod {
         Some(&self.marks[position].1)
     }
 
-    /// Whether the two differ in nothing but their version and marks.
+    /// Whether the two agree in all that must lead to a review when it changes, apart from their marks.
     pub(crate) fn has_same_facts(&self, other: &Self) -> bool {
         (&self.uid, &self.node, &self.labels, self.priority)
             == (&other.uid, &other.node, &other.labels, other.priority)

@@ -53,7 +53,8 @@ impl LockStatus {
 
     /// The highest token that this status accounts for.
     pub fn last_issued(&self) -> Option<Token> {
-        self.terms.iter().map(|term| term.token).chain(self.token).chain(self.highest_token).max()
+        let tokens = self.terms.iter().map(|term| term.token).chain(self.token).chain(self.highest_token);
+        tokens.max().filter(|token| *token >= Token::FIRST)
     }
 }
 

@@ -7,7 +7,7 @@ use tenure_protocol::{Epoch, Moment, Token, rule};
 
 use super::AUTHORITY;
 use super::contacts::Contacts;
-use super::quarantine::Quarantined;
+use super::quarantine::RunningQuarantine;
 use crate::lease::{ceiling_above, enlist};
 use crate::{LeaseRecord, Note, Now, Peer, Pledge, Quarantine};
 
@@ -51,7 +51,7 @@ pub struct Active {
     /// For each standby, when it was first listed.
     listed: BTreeMap<String, Moment>,
     last_token: Token,
-    quarantine: Option<Quarantined>,
+    quarantine: Option<RunningQuarantine>,
 }
 
 impl Active {
@@ -73,7 +73,7 @@ impl Active {
             pledged: BTreeMap::new(),
             listed: BTreeMap::new(),
             last_token: epoch.base(),
-            quarantine: quarantine.map(|it| Quarantined::new(now, it)),
+            quarantine: quarantine.map(|it| RunningQuarantine::new(now, it)),
         }
     }
 
@@ -93,7 +93,7 @@ impl Active {
         Continuity { epoch: self.epoch, breaks: self.breaks }
     }
 
-    pub fn quarantine(&self) -> Option<&Quarantined> {
+    pub fn quarantine(&self) -> Option<&RunningQuarantine> {
         self.quarantine.as_ref()
     }
 
@@ -104,21 +104,27 @@ impl Active {
         // While a renewal is unsettled, the Lease may hold either list of standbys. A successor goes by the one
         // that it finds, so the pledges of both are needed.
         let next = self.unsettled.as_ref().map_or(stored, |(next, _)| next);
-        let extended = rule!("extensions-end", now < self.renewed + self.extension_limit, true)
-            && self.has_pledges(&rule!("extension-satisfies-the-old-list", stored, next).standbys, now)
-            && self.has_pledges(&rule!("extension-satisfies-the-new-list", next, stored).standbys, now);
+        let extended = rule!("extensions-end", now < self.renewed + self.extension_limit, without = true)
+            && self.has_pledges(
+                &rule!("extension-satisfies-the-old-list", stored, without = next).standbys,
+                now,
+            )
+            && self.has_pledges(
+                &rule!("extension-satisfies-the-new-list", next, without = stored).standbys,
+                now,
+            );
         if extended { Strength::Extended } else { Strength::None }
     }
 
     fn has_pledges(&self, standbys: &[Peer], now: Moment) -> bool {
         let pledges =
             |standby: &Peer| self.pledged.get(&standby.id).is_some_and(|sent| now < *sent + AUTHORITY);
-        // With no standby listed, a successor starts with no quarantine.
-        rule!("extension-needs-a-standby", !standbys.is_empty(), true)
+        // Never extend with no standby listed, since a successor would then start with no quarantine.
+        rule!("extension-needs-a-standby", !standbys.is_empty(), without = true)
             && rule!(
                 "extension-needs-every-standby",
                 standbys.iter().all(pledges),
-                standbys.iter().any(pledges)
+                without = standbys.iter().any(pledges)
             )
     }
 
@@ -132,8 +138,10 @@ impl Active {
                 continue;
             };
             if self.pledged.get(&note.from) < Some(&pledge.sent) {
-                self.pledged
-                    .insert(note.from.clone(), rule!("extension-counts-from-sending", pledge.sent, now));
+                self.pledged.insert(
+                    note.from.clone(),
+                    rule!("extension-counts-from-sending", pledge.sent, without = now),
+                );
             }
         }
         self.pledged.retain(|_, sent| now.since(*sent) < STANDBY_SILENCE);
@@ -200,7 +208,7 @@ impl Active {
             renewals: next.renewals + 1,
             reach: contacts.current(now),
             challenge: None,
-            quarantine: self.quarantine.as_ref().and_then(|it| it.record(now)),
+            quarantine: self.quarantine.as_ref().and_then(|it| it.for_the_lease(now)),
             ..next
         }
     }
@@ -215,8 +223,9 @@ impl Active {
 
     /// Tokens follow the wall clock, so that they still rise if the Lease and the lock are both lost.
     pub fn next_token(&self, now: Now, ceiling: Option<Token>) -> Token {
-        let counted = rule!("token-is-above-the-actives-last", self.last_token.plus(1), self.epoch.base());
-        let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), counted);
+        let counted =
+            rule!("token-is-above-the-actives-last", self.last_token.plus(1), without = self.epoch.base());
+        let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), without = counted);
         // After a forward step of the wall clock, count on until a renewal has raised the ceiling.
         if is_within(by_clock, ceiling) { counted.max(by_clock) } else { counted }
     }
@@ -229,5 +238,5 @@ impl Active {
 }
 
 fn is_within(token: Token, ceiling: Option<Token>) -> bool {
-    rule!("tokens-stay-below-the-ceiling", Some(token) <= ceiling, true)
+    rule!("tokens-stay-below-the-ceiling", Some(token) <= ceiling, without = true)
 }

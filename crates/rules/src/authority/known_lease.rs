@@ -140,7 +140,8 @@ impl KnownLease {
         let renewed = record.as_ref().and_then(renewal_of) != self.record().and_then(renewal_of)
             || (record.is_none() && edited);
         if self.still_since.is_none() {
-            self.still_since = Some(rule!("standstill-counts-from-the-first-read", now, Moment::LONG_AGO));
+            self.still_since =
+                Some(rule!("standstill-counts-from-the-first-read", now, without = Moment::LONG_AGO));
         } else if renewed {
             self.still_since = Some(now);
         }

@@ -9,7 +9,7 @@
 //! ├─ Contacts      whether it is in touch with Redis and with agents
 //! ├─ Standby       applies, pledges, challenges and takes over
 //! └─ Active        only on the active: renews, counts pledges and issues tokens
-//!    └─ Quarantined   while a predecessor may still be renewing terms
+//!    └─ RunningQuarantine  while a predecessor may still be renewing terms
 //! ```
 
 mod active;
@@ -33,6 +33,8 @@ use tenure_protocol::{Epoch, Moment, Token, rule};
 use crate::sightings::Sightings;
 use crate::{Action, LeaseAnswer, LeaseRecord, LeaseView, Note, Now, Peer, Version};
 
+/// How long a renewal or a pledge lasts. Several renewals, posts and reads of the Lease must fit into it. A replica
+/// that finds the Lease missing assumes this of its predecessor, which may be of an earlier release.
 const AUTHORITY: Duration = Duration::from_secs(2);
 const POST_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -53,11 +55,11 @@ pub struct Authority {
     post_at: Moment,
     posting: bool,
     yielded_for_agents: Option<Moment>,
-    life: Life,
+    presence: Presence,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
+enum Presence {
     Running,
     /// It is to exit, once the Lease says that it has yielded.
     Leaving,
@@ -86,7 +88,7 @@ impl Authority {
             post_at: Moment::LONG_AGO,
             posting: false,
             yielded_for_agents: None,
-            life: Life::Running,
+            presence: Presence::Running,
         }
     }
 
@@ -146,7 +148,7 @@ impl Authority {
     }
 
     /// Whether the Lease names this process, as the active or as a standby.
-    pub fn is_listed(&self) -> bool {
+    pub fn is_in_lease(&self) -> bool {
         self.lease.lists(&self.me)
     }
 
@@ -155,8 +157,8 @@ impl Authority {
     }
 
     pub fn leave(&mut self) {
-        if self.life == Life::Running {
-            self.life = Life::Leaving;
+        if self.presence == Presence::Running {
+            self.presence = Presence::Leaving;
         }
     }
 
@@ -210,7 +212,7 @@ impl Authority {
             }
             _ => {
                 self.retry_at = now.moment + RETRY_INTERVAL;
-                rule!("takeover-needs-a-fresh-read", (), self.act_on_read(now, actions));
+                rule!("takeover-needs-a-fresh-read", (), without = self.act_on_read(now, actions));
             }
         }
     }
@@ -222,10 +224,10 @@ impl Authority {
             self.observe(now, Some(LeaseView { version, record: Some(record) }));
         }
         let Some(epoch) = epoch.filter(|epoch| self.is_named_in(*epoch)) else { return };
-        if rule!("yield-is-for-good", !self.standby.has_yielded(epoch), true) {
+        if rule!("yield-is-for-good", !self.standby.has_yielded(epoch), without = true) {
             let limit = self.standby.extension_limit();
             let active = self.active.get_or_insert_with(|| Active::new(now, sent, epoch, limit, quarantine));
-            active.renewed(now, rule!("authority-counts-from-sending", sent, now));
+            active.renewed(now, rule!("authority-counts-from-sending", sent, without = now));
         }
     }
 
@@ -235,7 +237,7 @@ impl Authority {
 
     fn act_on_read(&mut self, now: Now, actions: &mut VecDeque<Action>) {
         if self.active.is_none()
-            && self.life == Life::Running
+            && self.presence == Presence::Running
             && let Some(record) = self.standby.after_read(now, &self.lease, &self.contacts)
         {
             self.write(now.moment, record, actions);
@@ -262,14 +264,14 @@ impl Authority {
         self.contacts.reached_the_store(now);
         if let Some(active) = &mut self.active {
             active.read_pledges(now, notes);
-        } else if self.life == Life::Running && self.standby.pledge(now, self.lease.epoch(), notes) {
+        } else if self.presence == Presence::Running && self.standby.pledge(now, self.lease.epoch(), notes) {
             self.post_at = now;
         }
     }
 
     /// Sends whatever is due.
     pub fn step(&mut self, now: Now, sightings: &mut Sightings, actions: &mut VecDeque<Action>) {
-        if (self.life != Life::Running
+        if (self.presence != Presence::Running
             || rule!("outmatched-active-yields", self.accepts_challenge(now.moment)))
             && let Some(active) = self.active.take()
         {
@@ -292,7 +294,7 @@ impl Authority {
     pub fn deadline(&self) -> Option<Moment> {
         let due = match &self.active {
             Some(active) => active.renewal_due(),
-            None if self.life == Life::Running => self.standby.due(&self.lease),
+            None if self.presence == Presence::Running => self.standby.due(&self.lease),
             None => Moment::LONG_AGO,
         };
         let request = self.may_send().then(|| due.max(self.retry_at));
@@ -301,28 +303,28 @@ impl Authority {
     }
 
     fn may_send(&self) -> bool {
-        self.request.is_none() && self.life != Life::Left
+        self.request.is_none() && self.presence != Presence::Left
     }
 
     fn send_request(&mut self, now: Now, actions: &mut VecDeque<Action>) {
         let step = match (&mut self.active, self.lease.record()) {
-            (Some(active), Some(record)) => active.renewal(now, record, &self.contacts).map(Step::Write),
+            (Some(active), Some(record)) => active.renewal(now, record, &self.contacts).map(Step::write),
             (Some(_), None) => None,
-            (None, _) if self.life == Life::Running => {
+            (None, _) if self.presence == Presence::Running => {
                 self.standby.step(now.moment, &self.lease, &self.contacts)
             }
             (None, _) => {
                 let last_word = rule!("active-yields-on-shutdown", self.standby.owed_yield(&self.lease));
                 if last_word.is_none() {
-                    self.life = Life::Left;
+                    self.presence = Presence::Left;
                     actions.push_back(Action::Exit);
                 }
-                last_word.map(Step::Write)
+                last_word.map(Step::write)
             }
         };
         match step {
             Some(Step::Read) => self.read(now.moment, actions),
-            Some(Step::Write(record)) => self.write(now.moment, record, actions),
+            Some(Step::Write(record)) => self.write(now.moment, *record, actions),
             None => {}
         }
     }

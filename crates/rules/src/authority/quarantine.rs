@@ -5,7 +5,8 @@ use tenure_protocol::{Epoch, Moment, Token, rule};
 use crate::time::{outlast, without_margin};
 use crate::{Coverage, Quarantine};
 
-pub struct Quarantined {
+/// A [`Quarantine`] of the Lease, on this process's clock.
+pub struct RunningQuarantine {
     until: Moment,
     /// The terms that this active waits for.
     covers: Coverage,
@@ -13,14 +14,14 @@ pub struct Quarantined {
     passed_on: Coverage,
 }
 
-impl Quarantined {
+impl RunningQuarantine {
     pub fn new(now: Moment, Quarantine { covers, remaining }: Quarantine) -> Self {
         Self { until: now + outlast(remaining), covers, passed_on: covers }
     }
 
     /// Until when an earlier active may go on renewing the term with this token.
     pub fn until_for(&self, token: Token) -> Option<Moment> {
-        let covers = rule!("quarantine-covers-every-older-term", self.covers, self.passed_on);
+        let covers = rule!("quarantine-covers-every-older-term", self.covers, without = self.passed_on);
         covers.includes(token).then_some(self.until)
     }
 
@@ -40,7 +41,7 @@ impl Quarantined {
     }
 
     /// What the Lease is to say, until the quarantine is over.
-    pub fn record(&self, now: Moment) -> Option<Quarantine> {
+    pub fn for_the_lease(&self, now: Moment) -> Option<Quarantine> {
         let remaining = without_margin(self.until.since(now));
         (now < self.until).then_some(Quarantine { covers: self.passed_on, remaining })
     }

@@ -21,7 +21,13 @@ const CHALLENGE_PATIENCE: Duration = Duration::from_secs(4);
 /// The next request for the Lease.
 pub enum Step {
     Read,
-    Write(LeaseRecord),
+    Write(Box<LeaseRecord>),
+}
+
+impl Step {
+    pub fn write(record: LeaseRecord) -> Self {
+        Self::Write(Box::new(record))
+    }
 }
 
 pub struct Standby {
@@ -91,7 +97,8 @@ impl Standby {
     /// Answers a request for a pledge that it has not answered yet, if it may. Returns whether it did.
     pub fn pledge(&mut self, now: Moment, known: Option<Epoch>, notes: &[Note]) -> bool {
         let seen = std::mem::replace(&mut self.seen, notes.iter().filter_map(|note| note.request).collect());
-        let is_new = |request: &&Pledge| rule!("dead-requests-get-no-pledge", !seen.contains(request), true);
+        let is_new =
+            |request: &&Pledge| rule!("dead-requests-get-no-pledge", !seen.contains(request), without = true);
         let may_be_replaced = |epoch| {
             rule!("earlier-epoch-gets-no-pledge", Some(epoch) < known)
                 || rule!("no-pledge-during-a-takeover", Some(epoch) == known && self.taking_over)
@@ -124,10 +131,11 @@ impl Standby {
     /// When the last active's authority has run out, both that from the Lease and that from this replica's pledge.
     fn takeover_at(&self, lease: &KnownLease, still_since: Moment) -> Moment {
         let run_out = |authority: Duration| {
-            let by_lease =
-                still_since + rule!("takeover-waits-for-standstill", outlast(authority), authority / 2);
-            rule!("takeover-waits-for-its-own-pledge", by_lease.max(self.pledged_until), by_lease)
+            let by_lease = still_since
+                + rule!("takeover-waits-for-standstill", outlast(authority), without = authority / 2);
+            rule!("takeover-waits-for-its-own-pledge", by_lease.max(self.pledged_until), without = by_lease)
         };
+        // With no Lease to say how long the last authority was, it is taken to be as long as this release's.
         let Some(record) = lease.record() else { return run_out(AUTHORITY) };
         match &record.active {
             // The replica that yielded lets the others go first.
@@ -135,7 +143,7 @@ impl Standby {
             None => still_since,
             // Its own takeover has landed, though the answer was lost.
             Some(active) if *active == self.me => still_since,
-            // A listed standby needs no quarantine, so it goes first.
+            // This replica is not listed. It waits longer, so that one that is can take over with no quarantine.
             Some(_) if self.needs_quarantine(lease) => run_out(record.authority) + AUTHORITY,
             Some(_) => run_out(record.authority),
         }
@@ -163,11 +171,11 @@ impl Standby {
 
     pub fn step(&self, now: Moment, lease: &KnownLease, contacts: &Contacts) -> Option<Step> {
         if let Some(record) = self.owed_yield(lease) {
-            Some(Step::Write(record))
+            Some(Step::write(record))
         } else if now >= self.due(lease) {
             Some(Step::Read)
         } else {
-            self.application(lease).or_else(|| self.challenge(now, lease, contacts, false)).map(Step::Write)
+            self.application(lease).or_else(|| self.challenge(now, lease, contacts, false)).map(Step::write)
         }
     }
 
@@ -233,7 +241,7 @@ impl Standby {
     fn takeover(&self, now: Now, lease: &KnownLease, contacts: &Contacts) -> LeaseRecord {
         let last = lease.record();
         let above_ceiling = rule!("successor-starts-above-the-ceiling", lease.ceiling().map(|it| it.plus(1)));
-        let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), Token::FIRST);
+        let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), without = Token::FIRST);
         let epoch = Epoch::with_base(above_ceiling.unwrap_or(Token::FIRST).max(by_clock));
 
         let inherited = last.and_then(|record| record.quarantine);

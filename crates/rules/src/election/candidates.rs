@@ -103,7 +103,7 @@ impl<'a> Ranking<'a> {
                     .filter(|it| is_candidate(spec, it.pod)),
             ),
         };
-        all.filter(move |it| is_eligible(spec, it.pod) && slots.live_term_of(&it.pod.uid).is_none())
+        all.filter(move |it| is_eligible(spec, it.pod) && slots.occupant_on(&it.pod.uid).is_none())
     }
 
     /// The best of the eligible candidates that are `wanted`.

@@ -5,6 +5,9 @@
 //! | any | it was never told of the term; or the kubelet reports that its pod or its container has ended |
 //! | agent | it says so; or every promise that it can have had has run out |
 //! | pod | one lease has passed since its label's removal reached it, or since the pod vanished |
+//!
+//! A Pod-mode lock with `takeover: Immediate` needs no proof. [`witnesses`](super::witnesses) has the proofs for an
+//! agent whose term is lost. A proof that reads a new fact of a pod also needs that in `Pod::has_same_facts`.
 
 use tenure_protocol::{Cause, Moment, Stance, rule};
 
@@ -99,22 +102,23 @@ pub fn look_for_proof(
 
 fn has_terminated(term: &Term, pod: &Pod, session: Option<&Session>) -> bool {
     let named = &pod.terminated_agents;
-    let container_has_ended = term
-        .agent()
-        .is_some_and(|agent| rule!("proof-names-the-agent", named.contains(agent.id()), !named.is_empty()));
-    let pod_has_ended =
-        pod.life == Life::Finished || rule!("proof-needs-the-kubelet", false, pod.life == Life::NotRunning);
+    let container_has_ended = term.agent().is_some_and(|agent| {
+        rule!("proof-names-the-agent", named.contains(agent.id()), without = !named.is_empty())
+    });
+    let pod_has_ended = pod.life == Life::Finished
+        || rule!("proof-needs-the-kubelet", false, without = pod.life == Life::NotRunning);
     // An agent that is still connected has outlived its pod's containers, and is told to stop instead.
     container_has_ended
-        || (pod_has_ended && rule!("connected-agent-outlives-a-finished-pod", session.is_none(), true))
+        || (pod_has_ended
+            && rule!("connected-agent-outlives-a-finished-pod", session.is_none(), without = true))
 }
 
 fn agent_has_stopped(cx: &Context, term: &mut Term, session: Option<&Session>) -> Finding {
     let (now, token, lease) = (cx.now.moment, term.token(), term.lease());
     let heard = session.and_then(Session::heard);
     // Only the active that granted a term knows which report the grant answered.
-    let is_granter = rule!("only-the-granter-trusts-idle", term.origin() == Origin::Granted, true);
-    let was_told = term.was_told() && rule!("closed-connection-is-no-proof", true, heard.is_some());
+    let is_granter = rule!("only-the-granter-trusts-idle", term.origin() == Origin::Granted, without = true);
+    let was_told = term.was_told() && rule!("closed-connection-is-no-proof", true, without = heard.is_some());
     let will_never_be_told = !was_told && (heard.is_none() || !term.is_active());
     let Some(agent) = term.agent_mut() else { return Finding::No };
 
@@ -126,12 +130,13 @@ fn agent_has_stopped(cx: &Context, term: &mut Term, session: Option<&Session>) -
             && rule!(
                 "only-this-epoch-lifts-a-quarantine",
                 (Some(held), Some(epoch)) == (token, cx.epoch),
-                true
+                without = true
             )
         {
             agent.confirmed(heard.at + lease);
         }
     }
+    // It has done no work, which is as good as a release.
     if will_never_be_told {
         return Finding::Yes(Cause::Released);
     }
@@ -146,6 +151,7 @@ fn agent_has_stopped(cx: &Context, term: &mut Term, session: Option<&Session>) -
 /// For a Pod-mode term that is ending: whether its pod can no longer believe that it leads.
 fn pod_has_stopped(cx: &mut Context, lock: Option<&Lock>, term: &mut Term) -> Finding {
     let (now, lease) = (cx.now.moment, term.lease());
+    // There is nothing to wait for, so the wait counts as expired.
     if !term.was_told() || !waits_for_proof(lock) {
         return Finding::Yes(Cause::Expired);
     }
@@ -155,9 +161,9 @@ fn pod_has_stopped(cx: &mut Context, lock: Option<&Lock>, term: &mut Term) -> Fi
     let Some(pod) = term.pod(cx) else { return Finding::No };
     // The record that says "ending" has voided any write of the label that was still on its way.
     let label_is_off = term.is_recorded_exactly(cx)
-        && cx
-            .mark_of(pod)
-            .is_some_and(|it| rule!("label-comes-off-before-the-wait", it.label != Label::Held, true));
+        && cx.mark_of(pod).is_some_and(|it| {
+            rule!("label-comes-off-before-the-wait", it.label != Label::Held, without = true)
+        });
     let Some(holder) = term.pod_holder_mut() else { return Finding::No };
     // A label change never reaches the downward API of a terminating pod.
     if !label_is_off || rule!("terminating-pod-never-learns", pod.terminating.is_some()) {

@@ -66,7 +66,7 @@ pub struct Parts<'a> {
 
 /// What a grant needs of the lock's status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum StatusTiming {
     MayBeWritten,
     /// A grant is imminent, and one write can cover both it and any other change.
     ShouldWait,
@@ -88,20 +88,21 @@ impl Granter {
     }
 
     /// Checks the grant in progress again, or begins one.
-    pub fn advance(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) -> Status {
+    pub fn advance(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) -> StatusTiming {
         if let Some(grant) = &self.grant {
             if !self.is_unwritten() {
-                return Status::MayBeWritten;
+                return StatusTiming::MayBeWritten;
             }
-            if rule!("grant-is-checked-again", self.is_still_deserved(cx, lock, grant, parts), true) {
+            if rule!("grant-is-checked-again", self.is_still_deserved(cx, lock, grant, parts), without = true)
+            {
                 let probed = grant.term.session(parts.sessions).and_then(Session::silent_at);
                 return match (grant.stage, probed.filter(|silent_at| cx.now.moment < *silent_at)) {
-                    (Stage::ClaimingKey, _) => Status::ShouldWait,
-                    (_, None) => Status::MayBeWritten,
+                    (Stage::ClaimingKey, _) => StatusTiming::ShouldWait,
+                    (_, None) => StatusTiming::MayBeWritten,
                     // A grant to a waiter that has died would block the slot for a lease.
                     (_, Some(silent_at)) => {
                         self.timer.set(silent_at);
-                        Status::ShouldWait
+                        StatusTiming::ShouldWait
                     }
                 };
             }
@@ -112,45 +113,45 @@ impl Granter {
         self.begin(cx, lock, parts)
     }
 
-    fn begin(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) -> Status {
+    fn begin(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) -> StatusTiming {
         let now = cx.now.moment;
         let slot = self.free_slot(cx, lock, parts);
         let best =
             slot.and_then(|_| parts.candidates.ranking(lock, parts.sessions, parts.slots).best(cx, |_| true));
         let (Some(slot), Some(Eligible { pod, waiter })) = (slot, best) else {
             self.forget_failures();
-            return Status::MayBeWritten;
+            return StatusTiming::MayBeWritten;
         };
         if let Some(due) = self.retry.due_after(now).or(parts.writer.retry().due_after(now)) {
             self.timer.set(due);
-            return Status::MayBeWritten;
+            return StatusTiming::MayBeWritten;
         }
         let token = parts.slots.next_token(cx);
         let term = Term::draft(cx, lock, slot, token, pod, waiter.map(Session::agent));
         // The key is taken only once its status write can follow at once.
         if parts.writer.is_writing() || !parts.permits.take(cx, Place::Back) {
-            return Status::ShouldWait;
+            return StatusTiming::ShouldWait;
         }
         // Someone has put the highest possible token into status or a record.
         if Some(token) == parts.slots.highest_token() {
-            return Status::MayBeWritten;
+            return StatusTiming::MayBeWritten;
         }
         if cx.authority.issue_token(cx.now).is_none() {
             self.timer.set(now + CEILING_RETRY);
-            return Status::ShouldWait;
+            return StatusTiming::ShouldWait;
         }
         claim_key(cx, &term, parts.slots.last_in_status());
         parts.sessions.probe(cx, |session| term.is_held_by(session));
         self.grant = Some(Box::new(Grant { term, token, began: now, stage: Stage::ClaimingKey }));
-        Status::ShouldWait
+        StatusTiming::ShouldWait
     }
 
     /// The lowest free slot; after an obstacle the next one, so that one foreign key blocks only its own.
     fn free_slot(&self, cx: &Context, lock: &Lock, Parts { slots, witnesses, .. }: &Parts) -> Option<u8> {
         // Nothing says which slot a stray or a witness believes that it has.
-        let in_doubt =
-            rule!("stray-blocks-every-slot", slots.live().any(Term::is_stray)) || witnesses.first().is_some();
-        let full = rule!("grants-stay-within-slots", slots.live().count() >= lock.spec.slots.into());
+        let in_doubt = rule!("stray-blocks-every-slot", slots.occupants().any(Term::is_stray))
+            || witnesses.first().is_some();
+        let full = rule!("grants-stay-within-slots", slots.occupants().count() >= lock.spec.slots.into());
         if full || in_doubt || lock.spec.suspend || cx.settings.forbids_key_of(lock) {
             return None;
         }
@@ -206,7 +207,7 @@ impl Granter {
         };
         // Redis has missed a release. Any other term's key is a witness, and is left to expire.
         if let Ok(KeyReply::OtherTerm(other, _)) = *reply
-            && rule!("claim-leaves-an-unknown-key", slots.is_spent(other), true)
+            && rule!("claim-leaves-an-unknown-key", slots.is_spent(other), without = true)
         {
             claim_key(cx, &grant.term, Some(other));
             return false;

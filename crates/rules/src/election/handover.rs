@@ -100,7 +100,7 @@ fn check_successor(
         return Err(match to.map(|name| (name.clone(), cx.pods.get(name))) {
             None => Refusal::NoSuccessor { needs },
             Some((name, None)) => Refusal::NoSuchPod(name),
-            Some((name, Some(pod))) if slots.live_term_of(&pod.uid).is_some() => Refusal::HoldsAlready(name),
+            Some((name, Some(pod))) if slots.occupant_on(&pod.uid).is_some() => Refusal::HoldsAlready(name),
             Some((pod, _)) => Refusal::Ineligible { pod, needs },
         });
     };

@@ -98,9 +98,9 @@ impl Marks {
             return self.timer.set(until);
         }
         let concerned = self.concerned_pods(cx, slots);
-        let labels = Labels::among(cx, lock, &concerned, slots);
+        let labels = LabelsOut::among(cx, lock, &concerned, slots);
         for pod in concerned {
-            let term = slots.live_term_of(&pod.uid);
+            let term = slots.occupant_on(&pod.uid);
             let nudge = term.and_then(Term::pod_holder).is_some_and(|holder| holder.needs_a_nudge(pod));
             // An empty mark that is stored stands for an annotation that cannot be read, and is removed too.
             let differs =
@@ -131,7 +131,7 @@ impl Marks {
 
     fn concerned_pods<'a>(&self, cx: &Context<'a>, slots: &Slots) -> Vec<&'a Pod> {
         let others = self.marked.iter().chain(self.writes.iter().map(|write| &write.pod));
-        let holders = slots.live().filter_map(|term| term.pod(cx));
+        let holders = slots.occupants().filter_map(|term| term.pod(cx));
         let mut pods: Vec<&Pod> = holders.chain(others.filter_map(|name| cx.pods.get(name))).collect();
         pods.sort_by_key(|pod| &pod.name);
         pods.dedup_by_key(|pod| &pod.name);
@@ -191,16 +191,16 @@ impl Marks {
 }
 
 /// The labels that are out, or may be on their way.
-struct Labels<'a> {
+struct LabelsOut<'a> {
     within_slots: bool,
     recorded_slots: Vec<(&'a PodUid, u8)>,
 }
 
-impl<'a> Labels<'a> {
+impl<'a> LabelsOut<'a> {
     fn among(cx: &Context, lock: Option<&Lock>, pods: &[&'a Pod], slots: &Slots) -> Self {
         let granted_record = |pod: &'a Pod| cx.mark_of(pod)?.record.as_ref().filter(|it| it.token.is_some());
         let may_be_labelled = |pod: &&&'a Pod| {
-            slots.live_term_of(&pod.uid).is_some_and(|term| !term.is_stray())
+            slots.occupant_on(&pod.uid).is_some_and(|term| !term.is_stray())
                 || cx.mark_of(pod).is_some_and(|mark| mark.label == Label::Held)
                 || granted_record(pod).is_some()
         };
@@ -209,8 +209,9 @@ impl<'a> Labels<'a> {
             granted_record(pod).filter(|it| it.pod_uid == pod.uid).map(|it| (&pod.uid, it.slot))
         };
         Self {
-            within_slots: lock
-                .is_some_and(|lock| rule!("labels-stay-within-slots", count <= lock.spec.slots.into(), true)),
+            within_slots: lock.is_some_and(|lock| {
+                rule!("labels-stay-within-slots", count <= lock.spec.slots.into(), without = true)
+            }),
             recorded_slots: pods.iter().filter_map(recorded_slot).collect(),
         }
     }
@@ -223,13 +224,13 @@ impl<'a> Labels<'a> {
     }
 }
 
-/// What the pod is to carry, given its live term; `None` to leave it as it is for now.
+/// What the pod is to carry, given its term; `None` to leave it as it is for now.
 fn desired_mark(
     cx: &Context,
     lock: Option<&Lock>,
     pod: &Pod,
     term: Option<&Term>,
-    labels: &Labels,
+    labels: &LabelsOut,
 ) -> Option<Mark> {
     let mut in_status =
         lock.iter().flat_map(|lock| &lock.status.terms).filter(|named| named.pod_uid == pod.uid);
@@ -244,7 +245,7 @@ fn desired_mark(
     let labelled = if term.is_active() {
         has_label
             || (labels.have_room_for(term)
-                && rule!("record-comes-before-the-label", term.is_recorded_exactly(cx), true))
+                && rule!("record-comes-before-the-label", term.is_recorded_exactly(cx), without = true))
     } else if term.agent().is_some() {
         // An agent holds through its drain.
         has_label

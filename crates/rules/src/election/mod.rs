@@ -47,7 +47,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candidates::Candidates;
-use grant::{Granter, Parts, Status};
+use grant::{Granter, Parts, StatusTiming};
 use handover::Handovers;
 use marks::Marks;
 use overview::Overview;
@@ -121,7 +121,7 @@ impl Election {
             self.serve(cx, epoch, lock);
         }
         // A namespace that is not watched is never listed, and its waiters still hear that there is no lock.
-        if cx.has_authority() && (cx.is_listed || (cx.any_is_listed && lock.is_none())) {
+        if cx.has_authority() && (cx.is_synced || (cx.any_is_synced && lock.is_none())) {
             let Self { slots, granter, marks, witnesses, candidates, writer, .. } = self;
             let parts = Overview { slots, granter, marks, witnesses, candidates, writer };
             self.waiters.inform(cx, epoch, lock, &mut self.sessions, &parts);
@@ -137,7 +137,7 @@ impl Election {
             self.settle_grant(cx, lock);
             self.slots.adopt_from_status(cx, lock, &self.recall.correct(&lock.status));
         }
-        if !cx.is_listed {
+        if !cx.is_synced {
             self.disown_grants(cx);
         }
         if cx.may_decide() {
@@ -167,7 +167,7 @@ impl Election {
             let due = unknown_terms_end(cx, lock);
             if cx.now.moment < due {
                 self.timer.set(due);
-            } else if self.grant(cx, lock) == Status::MayBeWritten {
+            } else if self.grant(cx, lock) == StatusTiming::MayBeWritten {
                 self.write_status(cx, lock);
             }
         }
@@ -218,7 +218,7 @@ impl Election {
         }
     }
 
-    fn grant(&mut self, cx: &mut Context, lock: &Lock) -> Status {
+    fn grant(&mut self, cx: &mut Context, lock: &Lock) -> StatusTiming {
         self.candidates.warn_of_malformed_priorities(cx, lock);
         let Self { slots, sessions, permits, candidates, witnesses, writer, .. } = self;
         self.granter.advance(cx, lock, &mut Parts { slots, sessions, permits, candidates, witnesses, writer })
@@ -256,7 +256,7 @@ impl Election {
             Phase::Ending { since, .. } if term.agent().is_some() => Some(since),
             _ => None,
         };
-        let first = self.slots.live().filter_map(draining_since).min()?;
+        let first = self.slots.occupants().filter_map(draining_since).min()?;
         self.granter.term().is_none().then_some(first + QUICK_DRAIN)
     }
 
@@ -284,7 +284,7 @@ impl Election {
             slots.all().all(|it| !it.is_active() || it.gone_since().is_none()),
             "{id}: a lost pod leads"
         );
-        let own = || slots.live().filter(|it| it.origin() == Origin::Granted);
+        let own = || slots.occupants().filter(|it| it.origin() == Origin::Granted);
         debug_assert!(
             own().all(|a| own()
                 .all(|b| a.token() == b.token() || (a.slot() != b.slot() && a.pod_uid() != b.pod_uid()))),
@@ -363,7 +363,11 @@ impl Election {
         if self.lock().map(|lock| &lock.uid) != lock.as_ref().map(|lock| &lock.uid) {
             self.granter.abandon(cx, &mut self.slots);
             self.slots.orphan(cx);
-            rule!("terms-outlive-their-lock", (), (self.slots, self.witnesses) = Default::default());
+            rule!(
+                "terms-outlive-their-lock",
+                (),
+                without = (self.slots, self.witnesses) = Default::default()
+            );
             self.forget_plans();
         }
         self.recall.update(self.lock.as_deref(), lock.as_ref());
@@ -469,7 +473,8 @@ impl Election {
     }
 }
 
-/// Until when a term may be running that this active has had no way to learn of.
+/// Until when a term may be running that this active has had no way to learn of. There are two waits, and the second
+/// is returned only once the first is over.
 fn unknown_terms_end(cx: &Context, lock: &Lock) -> Moment {
     let now = cx.now.moment;
     // A new process gives the witnesses of lost terms time to find it.

@@ -29,7 +29,7 @@ pub fn adopt(cx: &mut Context, lock: Option<&Lock>, marked: &[PodName], slots: &
 fn unknown_term(cx: &Context, lock: Option<&Lock>, pod: &Pod, slots: &Slots) -> Option<Term> {
     let mark = cx.mark_of(pod)?;
     let record = mark.record.as_deref().filter(|record| record.pod_uid == pod.uid);
-    let known = slots.live_term_of(&pod.uid);
+    let known = slots.occupant_on(&pod.uid);
     // The last status that was seen of a deleted lock may not have been its last. So a newer record beats it.
     let is_outdated =
         |term: &Term| term.is_orphaned() && record.is_some_and(|record| record.token > term.token());

@@ -80,11 +80,11 @@ impl Preemption {
 /// `None` while a slot is free or about to be, since a rival can then have that one.
 fn weakest_holder<'a>(cx: &Context, lock: &Lock, slots: &'a Slots) -> Option<(&'a Term, i64)> {
     if !lock.spec.preempt
-        || slots.live().count() < lock.spec.slots.into()
-        || !slots.live().all(Term::is_active)
+        || slots.occupants().count() < lock.spec.slots.into()
+        || !slots.occupants().all(Term::is_active)
     {
         return None;
     }
-    let holders = slots.live().filter_map(|term| Some((term, priority(&lock.spec, term.pod(cx)?)?)));
+    let holders = slots.occupants().filter_map(|term| Some((term, priority(&lock.spec, term.pod(cx)?)?)));
     holders.min_by_key(|(_, priority)| *priority)
 }

@@ -95,13 +95,13 @@ impl Promises {
 }
 
 fn may_promise(cx: &Context) -> bool {
-    rule!("promises-need-authority", cx.has_authority(), true)
+    rule!("promises-need-authority", cx.has_authority(), without = true)
 }
 
 /// An earlier active may have sent a status write that ends its term, and the write may still land. So a later
 /// active renews such a term if it is running, but never starts it.
 fn may_start(term: &Term) -> bool {
-    rule!("inherited-term-is-never-started", term.origin() == Origin::Granted, true)
+    rule!("inherited-term-is-never-started", term.origin() == Origin::Granted, without = true)
 }
 
 /// For how long this report may be answered with a promise, if at all.
@@ -120,8 +120,10 @@ fn longest_promise(cx: &Context, term: &Term, heard: Heard) -> Option<Duration> 
     }
     // If the lock were deleted now, a successor would find no sign of this term. It waits only so long for such
     // terms, counted from its takeover, and during an extension it may have taken over already.
-    let short = rule!("unrecorded-promise-is-short", term.lease().min(UNRECORDED_PROMISE), term.lease());
-    rule!("unrecorded-promise-needs-the-lease", cx.strength == Strength::Leased, true).then_some(short)
+    let short =
+        rule!("unrecorded-promise-is-short", term.lease().min(UNRECORDED_PROMISE), without = term.lease());
+    rule!("unrecorded-promise-needs-the-lease", cx.strength == Strength::Leased, without = true)
+        .then_some(short)
 }
 
 fn promise(cx: &mut Context, term: &mut Term, session: &Session, heard: Heard) {

@@ -33,8 +33,8 @@ impl Slots {
     }
 
     /// The terms that occupy a slot.
-    pub fn live(&self) -> impl Iterator<Item = &Term> {
-        self.all().filter(|term| term.is_live())
+    pub fn occupants(&self) -> impl Iterator<Item = &Term> {
+        self.all().filter(|term| term.occupies_slot())
     }
 
     /// The terms whose holders may be at work.
@@ -46,13 +46,14 @@ impl Slots {
         self.terms.iter_mut().filter(|term| term.is_running())
     }
 
-    pub fn live_term_of(&self, pod: &PodUid) -> Option<&Term> {
-        self.live().find(|term| term.pod_uid() == pod)
+    pub fn occupant_on(&self, pod: &PodUid) -> Option<&Term> {
+        self.occupants().find(|term| term.pod_uid() == pod)
     }
 
     pub fn is_occupied(&self, slot: u8) -> bool {
-        let occupies = |term: &&Term| rule!("ending-terms-occupy-their-slots", true, term.is_active());
-        self.live().filter(occupies).any(|term| term.slot() == slot)
+        let occupies =
+            |term: &&Term| rule!("ending-terms-occupy-their-slots", true, without = term.is_active());
+        self.occupants().filter(occupies).any(|term| term.slot() == slot)
     }
 
     pub fn last_in_status(&self) -> Option<Token> {
@@ -80,7 +81,7 @@ impl Slots {
 
     /// Whether the term with this token occupies a slot, or is known to be over.
     pub fn accounts_for(&self, token: Token) -> bool {
-        self.is_spent(token) || self.live().any(|term| term.token() == Some(token))
+        self.is_spent(token) || self.occupants().any(|term| term.token() == Some(token))
     }
 
     /// A pod has one term at a time. An older one came from a stale cache, or from a mark that was found
@@ -103,7 +104,7 @@ impl Slots {
     /// Takes over what earlier actives have written to status: the terms that they began, and those that they ended.
     pub fn adopt_from_status(&mut self, cx: &mut Context, lock: &Lock, status: &LockStatus) {
         let (now, last_issued) = (cx.now.moment, status.last_issued());
-        for term in self.terms.iter_mut().filter(|term| term.is_live() && !term.is_stray()) {
+        for term in self.terms.iter_mut().filter(|term| term.occupies_slot() && !term.is_stray()) {
             let was_ended = term.origin() == Origin::Inherited && term.token() <= last_issued;
             match status.terms.iter().find(|named| Some(named.token) == term.token()) {
                 Some(named) if rule!("ending-is-inherited", named.state == TermState::Ending) => {
@@ -184,7 +185,7 @@ impl Slots {
             cx.id
         );
         let named = |term: &Term| lock.is_some_and(|lock| lock.status.names(term.token()));
-        self.terms.retain(|term| term.is_live() || named(term) || term.is_recorded(cx));
+        self.terms.retain(|term| term.occupies_slot() || named(term) || term.is_recorded(cx));
     }
 
     /// Drops everything, and leaves the keys to the next active.
@@ -214,7 +215,7 @@ impl Slots {
         if cx.has_authority() {
             for term in self.all().filter(|term| term.needs_key_renewals()) {
                 let renew = KeyOperation::Renew(term.key_lifetime(term.lease()));
-                term.use_key(cx, rule!("missing-key-is-restored", renew, KeyOperation::Release));
+                term.use_key(cx, rule!("missing-key-is-restored", renew, without = KeyOperation::Release));
             }
         }
         self.renew_keys_at = None;

@@ -20,7 +20,8 @@ pub fn desired(
     refused_handover: Option<&RefusedHandover>,
 ) -> LockStatus {
     let granting = parts.granter.term();
-    let mut terms: Vec<&Term> = parts.slots.live().filter(|term| !term.is_stray()).chain(granting).collect();
+    let mut terms: Vec<&Term> =
+        parts.slots.occupants().filter(|term| !term.is_stray()).chain(granting).collect();
     terms.sort_by_key(|term| (term.slot(), term.token()));
     let highest = terms.iter().map(|term| term.token()).fold(parts.slots.last_in_status(), Option::max);
     let token = terms.first().map_or(highest, |term| term.token());
@@ -97,7 +98,7 @@ fn why_not_ready(cx: &Context, lock: &Lock, parts: &Overview) -> Option<(Reason,
 }
 
 fn why_not_held(cx: &Context, lock: &Lock, parts: &Overview) -> (Reason, String) {
-    if let Some(term) = parts.slots.live().next() {
+    if let Some(term) = parts.slots.occupants().next() {
         (Reason::AwaitingProof, awaited_proof(cx, term))
     } else if let Some(pod) = parts.witnesses.first() {
         let message = format!(

@@ -105,7 +105,7 @@ fn obstacle_of(
         Some(pod) if !is_candidate(&lock.spec, pod) => Some(Obstacle::NotCandidate),
         Some(_) if waiter.has_finished(parts.slots.next_token(cx)) => Some(Obstacle::TokenAhead),
         // A pod has one term at a time, so another process in the waiter's own pod can be in its way.
-        Some(pod) => match parts.slots.live_term_of(&pod.uid).filter(|term| term.is_running()) {
+        Some(pod) => match parts.slots.occupant_on(&pod.uid).filter(|term| term.is_running()) {
             Some(term) => (term.was_told() && !term.is_held_by(waiter)).then_some(Obstacle::Held),
             None => common.cloned(),
         },

@@ -207,11 +207,11 @@ impl World {
 
     pub fn check_authority(&mut self, index: usize) {
         let this = &self.controllers[index];
-        if !this.is_active(self.now) {
+        if !this.has_authority(self.now) {
             return;
         }
         let mut others = self.controllers.iter().enumerate().filter(|(other, _)| *other != index);
-        let Some((other, that)) = others.find(|(_, that)| that.is_active(self.now)) else { return };
+        let Some((other, that)) = others.find(|(_, that)| that.has_authority(self.now)) else { return };
         if [this, that]
             .iter()
             .any(|it| it.epoch.and_then(|epoch| self.ledger.quarantines.get(&epoch)) == Some(&true))

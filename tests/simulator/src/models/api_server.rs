@@ -101,7 +101,13 @@ impl World {
         let index = lock_index(&write.lock.name);
         let stored = self.api.locks[index].clone().filter(|lock| lock.uid == write.uid);
         match stored {
-            Some(lock) if rule!("status-write-has-a-precondition", lock.version == write.version, true) => {
+            Some(lock)
+                if rule!(
+                    "status-write-has-a-precondition",
+                    lock.version == write.version,
+                    without = true
+                ) =>
+            {
                 self.check_status(&lock, &write.status);
                 self.store_lock(Lock { status: write.status, ..lock });
                 self.api.locks[index].clone().map(Box::new).map_or(Outcome::Unknown, Outcome::Applied)

@@ -62,8 +62,8 @@ impl Controller {
         Host::Replica(self.seat)
     }
 
-    pub fn is_active(&self, now: Time) -> bool {
-        self.rules.as_ref().is_some_and(|rules| rules.is_active(self.clock.read(now)))
+    pub fn has_authority(&self, now: Time) -> bool {
+        self.rules.as_ref().is_some_and(|rules| rules.has_authority(self.clock.read(now)))
     }
 }
 
@@ -77,7 +77,7 @@ impl World {
             return;
         }
         let index = self.controllers.len();
-        let id = format!("c{}", rule!("identity-is-new-for-each-process", index, seat));
+        let id = format!("c{}", rule!("identity-is-new-for-each-process", index, without = seat));
         let rules = Replica::new(Settings {
             me: Peer { id: id.clone(), address: None },
             installation: "sim".into(),
@@ -347,7 +347,7 @@ impl World {
             NodeSign::Heartbeat => read.is_some() && beats > read,
             NodeSign::Ready => {
                 beats.is_some()
-                    && rule!("node-must-be-ready", self.now >= self.nodes[node].unready_until, true)
+                    && rule!("node-must-be-ready", self.now >= self.nodes[node].unready_until, without = true)
             }
         };
         if is_seen {

@@ -46,7 +46,7 @@ impl Store {
         let found = self.get(&request.key, now).cloned();
         let (reply, expires) = match (found, request.operation) {
             (Some((found, _)), KeyOperation::Release)
-                if rule!("foreign-value-is-never-deleted", found == value, true) =>
+                if rule!("foreign-value-is-never-deleted", found == value, without = true) =>
             {
                 (KeyReply::Kept, now)
             }

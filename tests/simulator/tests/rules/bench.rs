@@ -20,7 +20,7 @@ pub struct Bench {
     pods: BTreeMap<PodName, Pod>,
     pub notices: Vec<(SessionId, Notice)>,
     /// The requests of this kind are not answered, and wait in `held_back`.
-    hold_back: Option<fn(&Action) -> bool>,
+    withheld_kind: Option<fn(&Action) -> bool>,
     held_back: Vec<Action>,
     /// The API server refuses writes to this pod.
     pub unwritable: Option<PodName>,
@@ -45,7 +45,7 @@ impl Bench {
             extension_limit: Duration::from_mins(30),
             shared_keys: Vec::new(),
         });
-        let (locks, pods, notices, hold_back, held_back, unwritable, hung_labels) = Default::default();
+        let (locks, pods, notices, withheld_kind, held_back, unwritable, hung_labels) = Default::default();
         let mut bench = Self {
             replica,
             elapsed: Duration::from_mins(1),
@@ -54,7 +54,7 @@ impl Bench {
             locks,
             pods,
             notices,
-            hold_back,
+            withheld_kind,
             held_back,
             unwritable,
             hung_labels,
@@ -110,7 +110,7 @@ impl Bench {
     }
 
     pub fn delete_lock(&mut self, name: &str) {
-        let lock = self.locks.remove(&key(name)).unwrap();
+        let lock = self.locks.remove(&key(name)).expect("the lock exists");
         self.handle(Input::LockDeleted(lock.id, lock.uid));
     }
 
@@ -126,7 +126,7 @@ impl Bench {
     }
 
     pub fn hold_back(&mut self, kind: fn(&Action) -> bool) {
-        self.hold_back = Some(kind);
+        self.withheld_kind = Some(kind);
     }
 
     /// Lets time pass until a request is held back, and takes it.
@@ -141,18 +141,18 @@ impl Bench {
     }
 
     pub fn let_through(&mut self) {
-        self.hold_back = None;
+        self.withheld_kind = None;
         let request = self.next_held_back();
-        let answer = self.answer(request).unwrap();
+        let answer = self.answer(request).expect("the request has an answer");
         self.handle(answer);
     }
 
-    pub fn is_active(&self) -> bool {
-        self.replica.is_active(self.now().moment)
+    pub fn has_authority(&self) -> bool {
+        self.replica.has_authority(self.now().moment)
     }
 
     pub fn lease(&self) -> Box<LeaseView> {
-        self.lease.clone().unwrap()
+        self.lease.clone().expect("the Lease exists")
     }
 
     pub fn connect(&mut self, session: SessionId, lock: &str, pod: &str, agent: &str) {
@@ -189,7 +189,7 @@ impl Bench {
     fn serve(&mut self) {
         for _ in 0..10_000 {
             let Some(action) = self.replica.poll() else { return };
-            if self.hold_back.is_some_and(|kind| kind(&action)) {
+            if self.withheld_kind.is_some_and(|kind| kind(&action)) {
                 self.held_back.push(action);
             } else if let Some(answer) = self.answer(action) {
                 self.replica.handle(self.now(), answer);

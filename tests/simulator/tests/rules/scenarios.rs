@@ -55,7 +55,7 @@ fn holder(bench: &Bench) -> Option<&str> {
 }
 
 fn reason(bench: &Bench) -> Reason {
-    bench.status(LOCK).condition(ConditionType::Held).unwrap().reason
+    bench.status(LOCK).condition(ConditionType::Held).expect("status is written").reason
 }
 
 fn mark(bench: &Bench, pod: &str) -> Mark {
@@ -77,7 +77,7 @@ fn a_label_on_its_way_cannot_land_after_its_term() {
     suspend(&mut bench);
     // The wait for the pod to see its label go has begun, so no label may still arrive.
     assert_eq!(reason(&bench), Reason::AwaitingProof);
-    let hung = bench.hung_labels.take().unwrap();
+    let hung = bench.hung_labels.take().expect("labels hang");
     assert!(!hung.is_empty() && hung.iter().all(|write| write.version != bench.pod("a").version));
 }
 
@@ -104,7 +104,7 @@ fn no_label_goes_on_beside_a_hand_made_one() {
     let mut bench = with_two_pods();
     bench.unwritable = Some("b".into());
     bench.edit_pod("b", |pod| {
-        pod.marks = [(LOCK.into(), Mark { label: Label::Held, ..Mark::default() })].into()
+        pod.marks = [(LOCK.into(), Mark { label: Label::Held, ..Mark::default() })].into();
     });
     bench.put_lock(LOCK, pod_lock(Takeover::Immediate));
     assert_eq!((holder(&bench), mark(&bench, "a").label), (Some("a"), Label::Absent));
@@ -129,15 +129,18 @@ fn a_deleted_locks_last_term_counts_though_only_its_record_shows_it() {
     bench.delete_lock(LOCK);
     // Another active gave the same pod a later term, and this one never saw that status.
     bench.edit_pod("a", |pod| {
-        let record = pod.marks[0].1.record.as_mut().unwrap();
+        let record = pod.marks[0].1.record.as_mut().expect("the pod has a record");
         (record.token, record.agent) = (record.token.map(|token| token.plus(1)), Some("second".into()));
     });
     bench.report(A, Stance::Idle);
     bench.put_lock(LOCK, agent_lock());
     bench.connect(SessionId(1), LOCK, "b", "third");
     bench.report(SessionId(1), Stance::Waiting);
+    bench.pass(SECOND);
     assert_eq!(reason(&bench), Reason::AwaitingProof);
     bench.edit_pod("a", |pod| pod.terminated_agents = ["second".into()].into());
+    // The waiter is probed before it gets the grant.
+    bench.report(SessionId(1), Stance::Waiting);
     assert_eq!(holder(&bench), Some("b"));
 }
 
@@ -149,16 +152,16 @@ fn a_renewal_counts_from_when_it_was_first_sent() {
     bench.handle(Input::LeaseAnswered(LeaseAnswer::Failed));
     // The read that follows is served before the renewal lands, but answered after the watch has shown that.
     let read = bench.next_held_back();
-    let overtaken = bench.answer(read).unwrap();
+    let overtaken = bench.answer(read).expect("a read has an answer");
     bench.answer(renewal);
     bench.handle(Input::LeaseSeen(bench.lease()));
     bench.handle(overtaken);
     // The next write does not land.
     bench.next_held_back();
     bench.handle(Input::LeaseAnswered(LeaseAnswer::Found(Some(bench.lease()))));
-    assert!(bench.is_active());
+    assert!(bench.has_authority());
     bench.pass((sent + 2 * SECOND).since(bench.now().moment));
-    assert!(!bench.is_active());
+    assert!(!bench.has_authority());
 }
 
 fn a_record_stays_while_status_names_its_term() {

@@ -1,6 +1,6 @@
 use Coverage::{Below, EveryTerm};
 
-use super::super::quarantine::Quarantined;
+use super::super::quarantine::RunningQuarantine;
 use super::*;
 
 #[test]
@@ -12,18 +12,18 @@ fn a_quarantine_is_narrowed_only_for_successors() {
         ("above the epoch", EveryTerm, &[Some(2000), Some(7)], Below(Token(2001)), true),
         ("inherited", Below(Token(8)), &[Some(2000)], Below(Token(8)), false),
     ] {
-        let mut quarantine = Quarantined::new(at(0), Quarantine { covers, remaining: ms(10_000) });
+        let mut quarantine = RunningQuarantine::new(at(0), Quarantine { covers, remaining: ms(10_000) });
         for highest in found {
             quarantine.narrow(EPOCH, highest.map(Token));
         }
         // It is waited out with a margin for drift, which is not passed on.
         assert_eq!(when(quarantine.until_for(Token(7))), Some(10_200), "{name}");
         assert_eq!(
-            quarantine.record(at(0)),
+            quarantine.for_the_lease(at(0)),
             Some(Quarantine { covers: passed_on, remaining: ms(10_000) }),
             "{name}"
         );
-        assert_eq!(quarantine.record(at(10_200)), None, "{name}");
+        assert_eq!(quarantine.for_the_lease(at(10_200)), None, "{name}");
         assert_eq!(quarantine.until_for(Token(5000)).is_some(), holds_later_terms, "{name}");
     }
 }

@@ -22,7 +22,7 @@ impl AgentHolder {
         Self { id, promised_until: now, inherited_until: None, promised_from: None, answered: None }
     }
 
-    /// Earlier actives made their last promise before this one took over, or in a quarantine, before that ends.
+    /// An earlier active's last promise was made before now. In a quarantine, it can be made until that ends.
     pub fn inherited(id: AgentId, now: Moment, lease: Duration, quarantined_until: Option<Moment>) -> Self {
         let lease = rule!("inherited-term-gets-a-full-lease", lease);
         let last_promise = quarantined_until.map_or(now, |until| until.max(now));
@@ -73,11 +73,15 @@ impl AgentHolder {
     /// Whether this report shows that the agent refuses every grant that this active has sent it.
     pub fn has_given_up(&self, report: Report) -> bool {
         report.stance == Stance::Idle
-            && rule!("idle-agent-may-yet-start-a-newer-grant", Some(report.sent) > self.promised_from, true)
+            && rule!(
+                "idle-agent-may-yet-start-a-newer-grant",
+                Some(report.sent) > self.promised_from,
+                without = true
+            )
     }
 
-    /// The end of the next promise that has yet to run out; `None` once all have. `unseen_until` covers promises
-    /// that no record shows.
+    /// The end of any promise that has yet to run out; `None` once all have. `unseen_until` covers the promises of
+    /// an active that a restore has wiped from the Lease.
     pub fn next_expiry(&self, now: Moment, unseen_until: Moment) -> Option<Moment> {
         let own = rule!("term-lasts-until-its-promise-ends", Some(self.promised_until));
         let inherited = rule!("quarantine-holds-terms", self.inherited_until);

@@ -1,6 +1,7 @@
 //! The Redis key of a term.
 //!
-//! A key outlasts every promise to its term, so it is a witness if status loses that term.
+//! While Redis is up and keeps it, a key outlasts every promise to its term. So it is a witness if status loses
+//! that term.
 
 use std::time::Duration;
 

@@ -59,7 +59,8 @@ pub enum Origin {
     Granted,
     /// An earlier active granted it. A write of that active which ends it may still land.
     Inherited,
-    /// Inherited, and a status write of this active has named it since. That voids any earlier active's write.
+    /// This active may not start it, but has named it in a status write, which voids any earlier active's write.
+    /// It was inherited, or granted before a break in this active's watches or authority.
     Rewritten,
 }
 
@@ -96,8 +97,11 @@ impl Term {
 
     /// A term of an earlier active, of which this one knows only what status says.
     pub fn from_status(cx: &Context, lock: &Lock, named: &TermStatus) -> Self {
-        let seconds =
-            rule!("term-keeps-its-lease", named.lease_duration_seconds, lock.spec.lease_duration_seconds);
+        let seconds = rule!(
+            "term-keeps-its-lease",
+            named.lease_duration_seconds,
+            without = lock.spec.lease_duration_seconds
+        );
         Self {
             slot: named.slot,
             pod: named.pod.clone(),
@@ -202,8 +206,8 @@ impl Term {
         self.phase.is_running()
     }
 
-    /// Whether it occupies its slot.
-    pub fn is_live(&self) -> bool {
+    /// A term that has stopped still does, until it is retired.
+    pub fn occupies_slot(&self) -> bool {
         self.phase != Phase::Retired
     }
 
@@ -313,7 +317,7 @@ impl Term {
     /// How long the key must live to outlast promises of this length, even one made just before the next renewal.
     pub fn key_lifetime(&self, promise: Duration) -> Duration {
         if self.agent().is_some() && self.needs_key_renewals() {
-            rule!("key-outlasts-every-promise", promise + promise / RENEWALS_PER_LEASE, promise / 2)
+            rule!("key-outlasts-every-promise", promise + promise / RENEWALS_PER_LEASE, without = promise / 2)
         } else {
             promise
         }
@@ -395,7 +399,7 @@ impl Holder {
     }
 }
 
-/// Anyone who may edit a pod can write a record.
+/// Anyone who may edit a pod can write a record, so its lease is kept to what a lock can have.
 fn valid_lease(seconds: u32) -> u32 {
     seconds.clamp(1, MAX_LEASE_SECONDS)
 }

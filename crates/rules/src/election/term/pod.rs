@@ -43,7 +43,8 @@ impl PodHolder {
     /// Looks at a pod whose label is off, and takes the next step towards knowing that this has reached it.
     pub fn follow_delivery(&mut self, cx: &mut Context, pod: &Pod) {
         let files = rule!("heartbeat-is-no-proof-for-files", pod.files);
-        let node = pod.node.as_ref().filter(|_| rule!("node-must-report-in", true, pod.files.is_some()));
+        let node =
+            pod.node.as_ref().filter(|_| rule!("node-must-report-in", true, without = pod.files.is_some()));
         self.delivery = match (self.delivery, node, files) {
             (Delivery::NotAwaited, None, _) => Delivery::DeliveredAt(cx.now.moment),
             (Delivery::NotAwaited, Some(node), None) => await_node(cx, node, NodeSign::Heartbeat),
@@ -52,7 +53,8 @@ impl PodHolder {
                 files.synced.map_or(files.generation, |it| it.max(files.generation)),
             ),
             (Delivery::AwaitingKubelet(seen), Some(node), Some(files))
-                if files.synced > Some(rule!("kubelet-must-report-a-later-generation", seen, seen - 1)) =>
+                if files.synced
+                    > Some(rule!("kubelet-must-report-a-later-generation", seen, without = seen - 1)) =>
             {
                 await_node(cx, node, NodeSign::Ready)
             }

@@ -1,11 +1,11 @@
 use KeyReply::{Foreign, ForeignForever, Kept, OtherTerm, Taken, WrongType};
-use Status::{MayBeWritten, ShouldWait};
+use StatusTiming::{MayBeWritten, ShouldWait};
 
 use super::super::obstacle::KeyObstacle;
 use super::*;
 
 impl Scene {
-    fn advance(&mut self) -> Status {
+    fn advance(&mut self) -> StatusTiming {
         let Election { granter, slots, sessions, permits, candidates, witnesses, writer, .. } =
             &mut self.parts;
         let mut parts = Parts { slots, sessions, permits, candidates, witnesses, writer };

@@ -136,7 +136,7 @@ impl Scene {
 
     /// Pod a carries the record of its term as that is now.
     pub fn recorded(&mut self) -> &mut Self {
-        let record = self.parts.slots.live_term_of(&"a".into()).unwrap().record(&self.world.cx());
+        let record = self.parts.slots.occupant_on(&"a".into()).unwrap().record(&self.world.cx());
         self.mark("a", |it| it.record = Some(Box::new(record)))
     }
 

@@ -13,12 +13,12 @@ impl Scene {
     }
 }
 
-fn live(s: &mut Scene) -> String {
+fn occupants(s: &mut Scene) -> String {
     let brief = |term: &Term| {
         let token = term.token().map_or(" stray".into(), |it| it.to_string());
         format!("{}{token}{}", term.pod_name(), if term.is_active() { "" } else { " ending" })
     };
-    s.parts.slots.live().map(brief).collect::<Vec<_>>().join(", ")
+    s.parts.slots.occupants().map(brief).collect::<Vec<_>>().join(", ")
 }
 
 #[test]
@@ -38,14 +38,18 @@ fn slots_follow_what_earlier_actives_wrote_to_status() {
         ("no valid token", |s| s.stored(&[named("a", 0)], 0), ""),
         ("a pod has one term", |s| s.held().holds("a", 1, 8), "a8"),
     ];
-    check(Mode::Pod, cases, live);
+    check(Mode::Pod, cases, occupants);
 }
 
 #[test]
 fn only_a_label_carries_over_to_a_pods_next_term() {
     for (mode, told) in [(Mode::Pod, true), (Mode::Agent, false)] {
         let mut scene = Scene::new(mode);
-        assert_eq!(scene.holds("a", 0, 6).granted().parts.slots.live().all(Term::was_told), told, "{mode}");
+        assert_eq!(
+            scene.holds("a", 0, 6).granted().parts.slots.occupants().all(Term::was_told),
+            told,
+            "{mode}"
+        );
     }
 }
 
@@ -81,7 +85,7 @@ fn marks_that_no_term_explains_are_waited_out() {
         ("a label, Immediate", |s| s.immediate().labelled("b"), ""),
         ("a label, Agent mode", |s| s.spec(|it| it.mode = Mode::Agent).labelled("b"), ""),
     ];
-    check(Mode::Pod, cases, |s| live(s.find_orphans()));
+    check(Mode::Pod, cases, |s| occupants(s.find_orphans()));
 }
 
 #[test]

@@ -185,8 +185,10 @@ pub fn ceiling_above(last: Token, now: Now) -> Token {
 #[cfg(test)]
 mod tests {
     use serde::de::DeserializeOwned;
+    use tenure_protocol::LockId;
 
     use super::*;
+    use crate::Record;
     use crate::fixture::{EPOCH, lease_record, ms};
 
     /// Replicas of two releases share the Lease and the board during an upgrade.
@@ -227,6 +229,44 @@ mod tests {
         for (request, pledge, field) in [(some, None, "heartbeat"), (None, some, "answer")] {
             let json = format!(r#"{{"from":"x","{field}":{{"epoch":1000,"sent":1000,"authorityMs":2000}}}}"#);
             assert_stored_as(&Note { from: "x".into(), request, pledge, sightings: Vec::new() }, &json);
+        }
+    }
+
+    #[test]
+    fn a_note_carries_sightings() {
+        let sighting = Sighting {
+            lock: LockId { namespace: "ns".into(), name: "l".into() },
+            pod: "p".into(),
+            pod_uid: "u".into(),
+            agent: "a".into(),
+            token: Token(7),
+            epoch: EPOCH,
+            sent: Moment::from_origin(ms(1)),
+        };
+        let json = r#"{"from":"x","sightings":[{"lock":{"namespace":"ns","name":"l"},"pod":"p","podUid":"u","agent":"a","token":7,"epoch":1000,"sent":1000}]}"#;
+        assert_stored_as(
+            &Note { from: "x".into(), request: None, pledge: None, sightings: vec![sighting] },
+            json,
+        );
+    }
+
+    #[test]
+    fn a_pods_record_says_ending_only_when_it_is_and_has_token_zero_for_a_stray() {
+        for (token, ending, fields) in [
+            (Some(Token(7)), false, r#""token":7,"leaseDurationSeconds":6"#),
+            (None, true, r#""token":0,"leaseDurationSeconds":6,"ending":true"#),
+        ] {
+            let (installation, pod_uid) = ("i".into(), "u".into());
+            let record = Record {
+                installation,
+                pod_uid,
+                slot: 0,
+                token,
+                lease_duration_seconds: 6,
+                agent: None,
+                ending,
+            };
+            assert_stored_as(&record, &format!(r#"{{"installation":"i","podUID":"u","slot":0,{fields}}}"#));
         }
     }
 }

@@ -26,13 +26,14 @@ start_spread_example() { # FILE APP POD_SPEC_FIELDS
   held "$2"
 }
 
+leaders() { awk '$0 == "held" { count++ } END { print count + 0 }' "$@"; } # ROLE_FILE...
+
 two_files_never_say_held_while_a_runtime_hangs_and_its_node_beats() {
   local leader before runtime pod files=() thaw_at
   start_spread_example downward-api reporter
   leader=$(holder reporter) before=$(token reporter)
   for pod in $(pods app=reporter); do files+=("/proc/$(main_process "$pod")/root/lock/role"); done
-  leaders() { awk '$0 == "held" { count++ } END { print count + 0 }' "${files[@]}"; }
-  eventually "the holder's file says so" prints 1 leaders
+  eventually "the holder's file says so" prints 1 leaders "${files[@]}"
 
   runtime=$(pgrep -f "^containerd --config $E2E_STATE/$(node_of_pod "$leader")/")
   kill -STOP "$runtime"
@@ -43,12 +44,12 @@ two_files_never_say_held_while_a_runtime_hangs_and_its_node_beats() {
   # A heartbeat every 10 s, and a lease of 6 s.
   thaw_at=$((SECONDS + 22))
   while ((SECONDS < thaw_at)); do
-    expect "only the old holder's file says held" prints 1 leaders
+    expect "only the old holder's file says held" prints 1 leaders "${files[@]}"
     sleep 0.05
   done
   kill -CONT "$runtime"
-  until moved_on reporter "$before" && prints 1 leaders 2>/dev/null; do
-    expect "at most one file says held" prints '[01]' leaders
+  until moved_on reporter "$before" && prints 1 leaders "${files[@]}" 2>/dev/null; do
+    expect "at most one file says held" prints '[01]' leaders "${files[@]}"
     expect "the lock moves on once the runtime is back" test $SECONDS -lt $((thaw_at + 120))
   done
   expect "the other pod leads" prints "!($leader)" holder reporter
@@ -65,15 +66,16 @@ keep_worker_logs() {
 worker_beats() { keep_worker_logs && awk '$4 == "beat" && NF == 6 { print $5, $6 }' "$WORK"/worker-*.log | sort -n; }
 worker_terms() { worker_beats | cut -d ' ' -f 2 | uniq; }
 the_holder_is_busy() { prints "*$(token worker)" worker_terms; }
+old_pods_are_gone() { keep_worker_logs && prints '' k get pods --ignore-not-found --output name "$@"; }
 
 a_worker_with_a_cpu_limit_and_128_busy_processes_never_works_beside_another() {
   local node first old
   # shellcheck disable=SC2016
-  local work='trap "" TERM; touch /tmp/working; for i in $(seq 128); do
+  local busy_loops='trap "" TERM; touch /tmp/working; for i in $(seq 128); do
     while read now _ </proc/uptime; do [ $now = "$last" ] || echo beat $now $TENURE_FENCING_TOKEN; last=$now; done &
     done; wait'
   start_spread_example worker worker "containers: [{name: worker, resources: {limits: {cpu: 100m}},
-    env: [{name: TENURE_STOP_TIMEOUT, value: 3s}], args: [sh, -c, '${work//$'\n'/}']}]"
+    env: [{name: TENURE_STOP_TIMEOUT, value: 3s}], args: [sh, -c, '${busy_loops//$'\n'/}']}]"
   node=$(other_than "$(redis_node)")
   if [[ $(node_of_pod "$(holder worker)") != "$node" ]]; then
     sleep 2 # The standby connects.
@@ -90,7 +92,6 @@ a_worker_with_a_cpu_limit_and_128_busy_processes_never_works_beside_another() {
 
   old=$(pods app=worker)
   k rollout restart deployment/worker
-  old_pods_are_gone() { keep_worker_logs && prints '' k get pods --ignore-not-found --output name "$@"; }
   # shellcheck disable=SC2086
   eventually "the old pods are gone" old_pods_are_gone $old
   held worker

@@ -26,9 +26,12 @@ const TCP_RTO_MAX_MS: c_int = 44;
 const F_SETSIG: c_int = 10;
 /// Retries are frequent, because the kernel checks the timeout only at a retry, and its short timers are more exact.
 const RETRY_MILLIS: u32 = 1000;
-const MOST_RETRIES: u32 = 127;
-/// A fuse is replaced well before its retries run out.
-const LONGEST_USE: Duration = Duration::from_secs(30);
+/// The most that the kernel allows. The test has fewer, so that it outlasts them in seconds.
+const MOST_RETRIES: u32 = if cfg!(test) { 8 } else { 127 };
+/// An attempt is replaced well before its retries run out. They come faster when the deadline is near.
+const LONGEST_USE: Duration = Duration::from_millis((MOST_RETRIES * RETRY_MILLIS / 4) as u64);
+/// A new attempt cannot time out before its first retry, so the old one is kept until after that.
+const OVERLAP: Duration = Duration::from_millis(2 * RETRY_MILLIS as u64);
 
 sockopt_impl!(
     /// The longest pause between two retries, in milliseconds.
@@ -42,14 +45,24 @@ sockopt_impl!(
 /// The keeper's fuse. Every step may fail, which leaves the keeper to kill by itself.
 pub struct Fuse {
     deaf_port: Option<Socket>,
-    burning: Option<(Socket, Moment)>,
-    /// The descriptor of the socket that is connecting, or -1.
+    /// Oldest first. There are two while one replaces the other.
+    attempts: Vec<Attempt>,
+    /// The descriptor of the newest attempt, or -1.
     descriptor: Arc<AtomicI32>,
+}
+
+struct Attempt {
+    socket: Socket,
+    began: Moment,
 }
 
 impl Fuse {
     pub fn new() -> Self {
-        Self { deaf_port: open_deaf_port().ok(), burning: None, descriptor: Arc::new(AtomicI32::new(-1)) }
+        Self {
+            deaf_port: open_deaf_port().ok(),
+            attempts: Vec::new(),
+            descriptor: Arc::new(AtomicI32::new(-1)),
+        }
     }
 
     /// Returns a function that makes its caller the fuse's target. The command's process calls it before `exec`,
@@ -69,31 +82,31 @@ impl Fuse {
 
     /// Starts the connection attempt that times out at `deadline`, for a command that is about to start.
     pub fn light_until(&mut self, deadline: Moment) {
-        self.burning = self.light().ok().map(|socket| (socket, clock::moment()));
+        self.attempts.extend(self.begin_attempt());
         self.burn_until(deadline);
     }
 
     /// Moves the time at which the kernel kills.
     pub fn burn_until(&mut self, deadline: Moment) {
         let now = clock::moment();
-        // A new fuse cannot end before its first retry.
-        let can_replace = deadline.since(now) > Duration::from_millis(RETRY_MILLIS.into());
-        if self.burning.as_ref().is_some_and(|(_, lit)| can_replace && now.since(*lit) > LONGEST_USE) {
-            self.burning = self.light().ok().map(|socket| (socket, now));
+        if self.attempts.last().is_some_and(|newest| now > newest.began + LONGEST_USE) {
+            self.attempts.extend(self.begin_attempt());
         }
-        let set = |(socket, lit): &(Socket, Moment)| socket.set_tcp_user_timeout(Some(deadline.since(*lit)));
-        self.burning.take_if(|burning| set(burning).is_err());
-        self.descriptor
-            .store(self.burning.as_ref().map_or(-1, |(socket, _)| socket.as_raw_fd()), Ordering::Relaxed);
+        self.attempts.retain(|Attempt { socket, began }| {
+            now < *began + LONGEST_USE + OVERLAP
+                && socket.set_tcp_user_timeout(Some(deadline.since(*began))).is_ok()
+        });
+        let newest = self.attempts.last().map_or(-1, |attempt| attempt.socket.as_raw_fd());
+        self.descriptor.store(newest, Ordering::Relaxed);
     }
 
-    /// Cancels the connection attempt, and returns whether it had already timed out and killed.
+    /// Cancels the attempts, and returns whether one had already timed out and killed.
     pub fn put_out(&mut self) -> bool {
         self.descriptor.store(-1, Ordering::Relaxed);
-        self.burning.take().is_some_and(|(socket, _)| matches!(socket.take_error(), Ok(Some(_))))
+        self.attempts.drain(..).any(|attempt| matches!(attempt.socket.take_error(), Ok(Some(_))))
     }
 
-    fn light(&self) -> io::Result<Socket> {
+    fn begin_attempt(&self) -> io::Result<Attempt> {
         let port = self.deaf_port.as_ref().ok_or(io::ErrorKind::Unsupported)?.local_addr()?;
         let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
         setsockopt(&socket, RetryInterval, &RETRY_MILLIS)?;
@@ -104,12 +117,12 @@ impl Fuse {
         if !is_pending || socket.take_error()?.is_some() || socket.peer_addr().is_ok() {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        if let Some((old, _)) = &self.burning {
-            control(socket.as_raw_fd(), libc::F_SETOWN, control(old.as_raw_fd(), libc::F_GETOWN, 0)?)?;
+        if let Some(old) = self.attempts.last() {
+            control(socket.as_raw_fd(), libc::F_SETOWN, control(old.socket.as_raw_fd(), libc::F_GETOWN, 0)?)?;
         }
         control(socket.as_raw_fd(), F_SETSIG, libc::SIGKILL)?;
         control(socket.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK | libc::O_ASYNC)?;
-        Ok(socket)
+        Ok(Attempt { socket, began: clock::moment() })
     }
 }
 
@@ -131,4 +144,48 @@ fn open_deaf_port() -> io::Result<Socket> {
 fn control(descriptor: RawFd, command: c_int, argument: c_int) -> Result<c_int, Errno> {
     // SAFETY: none of the commands used here takes a pointer.
     Errno::result(unsafe { libc::fcntl(descriptor, command, argument) })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
+    use std::process::Command;
+
+    use procfs::KernelVersion;
+
+    use super::*;
+
+    #[test]
+    #[expect(unsafe_code, reason = "the fuse is attached between fork and exec")]
+    fn a_deadline_that_is_always_near_kills_only_once_it_passes() -> anyhow::Result<()> {
+        let validity = Duration::from_millis(900);
+        let (mut fuse, mut command) = (Fuse::new(), Command::new("sleep"));
+        let attach = fuse.attachment();
+        let prepare = move || {
+            attach();
+            Ok(())
+        };
+        // SAFETY: `attach` neither allocates nor locks.
+        unsafe { command.arg("18").process_group(0).pre_exec(prepare) };
+
+        let mut deadline = clock::moment() + validity;
+        fuse.light_until(deadline);
+        let mut work = command.spawn()?;
+        let renewed_until = deadline + Duration::from_secs(13);
+        while deadline < renewed_until && work.try_wait()?.is_none() {
+            let later = clock::moment() + validity;
+            fuse.burn_until(later);
+            // On a busy machine, that renewal may have come too late.
+            if clock::moment() >= deadline {
+                break;
+            }
+            deadline = later;
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        let was_killed = work.wait()?.signal() == Some(libc::SIGKILL);
+        assert!(clock::until(deadline) < Duration::from_millis(50), "killed before the deadline");
+        assert_eq!(was_killed, KernelVersion::current()? >= KernelVersion::new(6, 15, 0));
+        assert_eq!(fuse.put_out(), was_killed);
+        Ok(())
+    }
 }

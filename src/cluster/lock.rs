@@ -38,10 +38,10 @@ impl Decode for Result<Box<Lock>, String> {
 
     fn decode(WireLock { metadata, spec, status }: WireLock) -> LockObject {
         let Metadata { namespace, name, uid, resource_version, generation, mut annotations } = metadata;
-        let key = LockId { namespace: namespace.clone(), name: name.clone() };
+        let id = LockId { namespace: namespace.clone(), name: name.clone() };
         let lock = (|| {
             Ok(Box::new(Lock {
-                id: key,
+                id,
                 uid: uid.clone(),
                 version: parse_version(&resource_version),
                 generation,

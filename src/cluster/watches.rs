@@ -57,9 +57,9 @@ impl Watches {
         Self { wanted }
     }
 
-    /// Lists everything afresh, then reports [`Input::Synced`] with this name.
-    pub fn resync(&self, round: ListId) {
-        self.wanted.send_replace(round);
+    /// Lists everything afresh, then reports [`Input::Synced`] with this ID.
+    pub fn resync(&self, list: ListId) {
+        self.wanted.send_replace(list);
     }
 }
 
@@ -82,12 +82,12 @@ async fn report_synced(
     inputs: mpsc::Sender<Input>,
 ) {
     loop {
-        let round = *asked.borrow_and_update();
+        let list = *asked.borrow_and_update();
         let all_listed = async {
             for source in &mut listed {
-                source.wait_for(|done| *done == Some(round)).await.ok()?;
+                source.wait_for(|done| *done == Some(list)).await.ok()?;
             }
-            inputs.send(Input::Synced(round, scope.clone())).await.ok()?;
+            inputs.send(Input::Synced(list, scope.clone())).await.ok()?;
             std::future::pending::<Option<()>>().await
         };
         tokio::select! {
@@ -156,12 +156,12 @@ async fn feed<K: Watched>(
 ) {
     let mut known = Inventory::<Id, ()>::default();
     let mut watching = false;
-    let mut round = *asked.borrow_and_update();
+    let mut list = *asked.borrow_and_update();
     loop {
         let event = tokio::select! {
             biased;
             Ok(()) = asked.changed() => {
-                round = *asked.borrow_and_update();
+                list = *asked.borrow_and_update();
                 follower.relist();
                 watching = false;
                 continue;
@@ -194,7 +194,7 @@ async fn feed<K: Watched>(
         }
         if complete {
             watching = K::DECIDES_GRANTS;
-            listed.send_replace(Some(round));
+            listed.send_replace(Some(list));
         }
     }
 }

@@ -30,7 +30,7 @@ impl Effects {
             Action::Peers(peers) => self.agents.set_peers(peers),
             Action::Key(request) => self.keys.queue(request),
             Action::Post(note) => self.keys.post(note),
-            Action::Resync(epoch) => self.watches.resync(epoch),
+            Action::Resync(list) => self.watches.resync(list),
             Action::AwaitNode(lock, wait, node, NodeSign::Heartbeat) => {
                 self.heartbeats.begin(lock, wait, node);
             }

@@ -142,6 +142,7 @@ async fn a_bad_command_line_is_refused_before_any_wait() -> Result<()> {
     };
     fails(tenure("run --lock job -- no-such-program"), 127, "check the command").await?;
     fails(tenure("run --lock job -- ./plain"), 126, "not executable").await?;
+    fails(tenure("run --lock job -- ./"), 126, "is a directory").await?;
     for (line, cure) in [
         ("run --lock job", "<COMMAND>"),
         ("run --lock shop/job -- true", "own namespace"),

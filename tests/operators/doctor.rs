@@ -35,6 +35,7 @@ async fn a_sound_installation_passes_and_the_loss_of_each_part_is_named() -> Res
     lab.create_lock("job", json!({"pods": ["a"], "mode": "Agent"})).await?;
     lab.wait_for_reason("job", Reason::Idle).await?;
     diagnoses(&lab, "--strict", 0, &[&["ok", "standing by"], &["ok", "ConfigMap"], &["in order: 2"]]).await?;
+    diagnoses(&lab, "-n mistyped", 0, &[&["there are none in namespace mistyped"]]).await?;
     let data: Vec<Value> = serde_yaml::from_str(&diagnoses(&lab, "-o yaml", 0, &[]).await?)?;
     let checks: BTreeSet<_> = data.iter().filter_map(|finding| finding["check"].as_str()).collect();
     assert_eq!(checks, ["crd", "controllers", "redis", "rbac", "ca", "locks"].into());

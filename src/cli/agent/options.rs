@@ -43,7 +43,7 @@ pub fn host_and_port(text: &str) -> Result<String, &'static str> {
         Some((host, port)) if !host.contains('/') && port.parse::<u16>().is_ok() => {
             Ok(text.trim().to_owned())
         }
-        _ => Err("write it as HOST:PORT, with no scheme"),
+        _ => Err("write it as HOST:PORT, with no scheme and a port up to 65535"),
     }
 }
 

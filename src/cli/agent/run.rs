@@ -157,7 +157,8 @@ fn conclude(args: &Args, outcome: Result<Outcome, supervisor::Error>) -> anyhow:
         ),
         Err(supervisor::Error::Start(error)) => {
             let program = args.command[0].display();
-            (CANNOT_EXECUTE, format!("cannot run {program}: {error}; check its format and its interpreter"))
+            let cure = "check its format, and that the interpreter in its first line exists (a CRLF spoils that name)";
+            (CANNOT_EXECUTE, format!("cannot run {program}: {error}; {cure}"))
         }
         Err(error) => return Err(error.into()),
     };
@@ -185,6 +186,8 @@ fn check_program(program: &OsStr) -> Result<(), (u8, &'static str)> {
         Ok(())
     } else if places.iter().any(|place| place.is_file()) {
         Err((CANNOT_EXECUTE, "it is not executable; give it that permission, or name its interpreter first"))
+    } else if Path::new(program).is_dir() && program.as_bytes().contains(&b'/') {
+        Err((CANNOT_EXECUTE, "it is a directory; name the program in it"))
     } else {
         Err((NOT_FOUND, "there is no such program; check the command after --, and PATH"))
     }

@@ -95,8 +95,13 @@ async fn read_locks(cluster: &Cluster, one_namespace: bool) -> (Vec<DistributedL
             .push(Check::Locks.unread(&format!("locks outside namespace {}", cluster.namespace()), failure));
         listed = list(Some(cluster.namespace())).await;
     }
-    if let Err(failure) = &listed {
-        findings.push(Check::Locks.unread("the locks", failure));
+    match &listed {
+        Err(failure) => findings.push(Check::Locks.unread("the locks", failure)),
+        // The namespace may be mistyped.
+        Ok(listed) if one_namespace && listed.objects().next().is_none() => {
+            findings.push(Check::Locks.ok(format!("there are none in namespace {}", cluster.namespace())));
+        }
+        Ok(_) => {}
     }
     for lock in listed.iter().flat_map(Mirror::objects) {
         match &lock.0 {

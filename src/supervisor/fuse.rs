@@ -49,6 +49,7 @@ pub struct Fuse {
     attempts: Vec<Attempt>,
     /// The descriptor of the newest attempt, or -1.
     descriptor: Arc<AtomicI32>,
+    has_killed: bool,
 }
 
 struct Attempt {
@@ -56,11 +57,19 @@ struct Attempt {
     began: Moment,
 }
 
+impl Attempt {
+    /// The kernel tells this only once.
+    fn has_timed_out(&self) -> bool {
+        matches!(self.socket.take_error(), Ok(Some(_)))
+    }
+}
+
 impl Fuse {
     pub fn new() -> Self {
         Self {
             deaf_port: open_deaf_port().ok(),
             attempts: Vec::new(),
+            has_killed: false,
             descriptor: Arc::new(AtomicI32::new(-1)),
         }
     }
@@ -92,8 +101,12 @@ impl Fuse {
         if self.attempts.last().is_some_and(|newest| now > newest.began + LONGEST_USE) {
             self.attempts.extend(self.begin_attempt());
         }
+        let working_since = self.attempts.last().map(|newest| newest.began).filter(|at| now > *at + OVERLAP);
+        self.has_killed |= self.attempts.iter().any(Attempt::has_timed_out);
+        // One that cannot be replaced goes too, before its retries run out.
         self.attempts.retain(|Attempt { socket, began }| {
-            now < *began + LONGEST_USE + OVERLAP
+            Some(*began) >= working_since
+                && now < *began + LONGEST_USE * 2
                 && socket.set_tcp_user_timeout(Some(deadline.since(*began))).is_ok()
         });
         let newest = self.attempts.last().map_or(-1, |attempt| attempt.socket.as_raw_fd());
@@ -103,7 +116,8 @@ impl Fuse {
     /// Cancels the attempts, and returns whether one had already timed out and killed.
     pub fn put_out(&mut self) -> bool {
         self.descriptor.store(-1, Ordering::Relaxed);
-        self.attempts.drain(..).any(|attempt| matches!(attempt.socket.take_error(), Ok(Some(_))))
+        self.has_killed |= self.attempts.drain(..).any(|attempt| attempt.has_timed_out());
+        std::mem::take(&mut self.has_killed)
     }
 
     fn begin_attempt(&self) -> io::Result<Attempt> {
@@ -185,6 +199,7 @@ mod tests {
         let was_killed = work.wait()?.signal() == Some(libc::SIGKILL);
         assert!(clock::until(deadline) < Duration::from_millis(50), "killed before the deadline");
         assert_eq!(was_killed, KernelVersion::current()? >= KernelVersion::new(6, 15, 0));
+        fuse.burn_until(deadline);
         assert_eq!(fuse.put_out(), was_killed);
         Ok(())
     }

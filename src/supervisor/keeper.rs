@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -96,6 +98,25 @@ struct Keeper {
     /// On `CLOCK_BOOTTIME`, so that it fires as soon as a suspended machine wakes.
     timer: TimerFd,
     fuse: Fuse,
+    start_by: StartDeadline,
+}
+
+/// The deadline of the term that is starting, for the command's process to check just before `exec`. An earlier
+/// check would not do: a fuse that has run out before it is attached kills nobody.
+#[derive(Clone, Default)]
+struct StartDeadline(Arc<AtomicU64>);
+
+impl StartDeadline {
+    fn set(&self, deadline: Moment) {
+        let micros = deadline.since(Moment::LONG_AGO).as_micros();
+        self.0.store(micros.try_into().unwrap_or(u64::MAX), Ordering::Relaxed);
+    }
+
+    /// It neither allocates nor locks.
+    fn check(&self) -> Result<(), Errno> {
+        let deadline = Moment::LONG_AGO + Duration::from_micros(self.0.load(Ordering::Relaxed));
+        if clock::moment() < deadline { Ok(()) } else { Err(Errno::ETIME) }
+    }
 }
 
 /// The command of one term.
@@ -146,9 +167,11 @@ impl Keeper {
             unistd::setsid()?;
         }
         let fuse = Fuse::new();
-        let attach_fuse = fuse.attachment();
+        let start_by = StartDeadline::default();
+        let (attach_fuse, deadline) = (fuse.attachment(), start_by.clone());
         let prepare = move || {
             attach_fuse();
+            deadline.check()?;
             precedence.give_way();
             prctl::set_pdeathsig(Signal::SIGKILL)?;
             Ok(SigSet::empty().thread_set_mask()?)
@@ -157,7 +180,7 @@ impl Keeper {
         unsafe { command.pre_exec(prepare) };
         let exits = signals::reader(&Signal::SIGCHLD.into())?;
         let timer = TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC)?;
-        Ok(Self { socket, command, stop_timeout, exits, timer, fuse })
+        Ok(Self { socket, command, stop_timeout, exits, timer, fuse, start_by })
     }
 
     fn serve(mut self) {
@@ -172,17 +195,17 @@ impl Keeper {
     }
 
     fn keep(&mut self, token: Token, slot: u8, until: Moment) -> io::Result<Ending> {
-        if clock::moment() >= until {
-            return Ok(Ending { lapsed: true, ..Ending::default() });
-        }
+        self.start_by.set(until);
         self.command.env("TENURE_FENCING_TOKEN", token.to_string()).env("TENURE_SLOT", slot.to_string());
         self.fuse.light_until(until);
         let child = match self.command.spawn() {
             Ok(child) => Pid::from_raw(child.id().cast_signed()),
             Err(error) => {
                 self.fuse.put_out();
-                let failed_to_start = Some(error.raw_os_error().unwrap_or(Errno::EINVAL as i32));
-                return Ok(Ending { failed_to_start, ..Ending::default() });
+                return Ok(match error.raw_os_error().unwrap_or(Errno::EINVAL as i32) {
+                    errno if errno == Errno::ETIME as i32 => Ending { lapsed: true, ..Ending::default() },
+                    errno => Ending { failed_to_start: Some(errno), ..Ending::default() },
+                });
             }
         };
         let mut work = Work { child: Some(child), ending: Ending::default() };

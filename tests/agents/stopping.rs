@@ -1,12 +1,17 @@
 //! What could keep `run` from stopping in time: unusual signals, a full standard error, and a lack of CPU.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use procfs::KernelVersion;
 use procfs::process::Process;
+use tenure_lab::scratch_dir;
 
 use crate::world::{LOCK, World, exits, wrapped};
 
@@ -97,6 +102,27 @@ async fn from_linux_6_15_the_work_is_killed_in_time_even_if_its_agent_never_runs
     agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGCONT))?;
     assert_eq!(is_dead, KernelVersion::current()? >= KernelVersion::new(6, 15, 0));
     exits(&a, 76).await
+}
+
+#[tokio::test]
+async fn a_keeper_that_wakes_after_the_deadline_does_not_start_the_command() -> Result<()> {
+    let (world, dir) = (World::start().await?, scratch_dir()?);
+    let (a, _) = world.holder("a", &[], "work").await?;
+    // Any attempt to start this shows as exit code 126, however soon a kill follows.
+    let program = dir.path().join("program");
+    fs::write(&program, "#!/no/such/interpreter\n")?;
+    fs::set_permissions(&program, Permissions::from_mode(0o755))?;
+    let b = world.run("b", &["--", &program.to_string_lossy()], "").await?;
+    b.wait_for_log("is held").await?;
+    // Unlike SIGSTOP, this is hidden from `run`, which would wake the keeper.
+    let [_, keeper] = run_and_keeper(&b)?;
+    ptrace::seize(keeper, ptrace::Options::empty())?;
+    ptrace::interrupt(keeper)?;
+    waitpid(keeper, None)?;
+    kill(a.pid(), Signal::SIGTERM)?;
+    world.term_lasts(LOCK, &world.wait_for_holder(LOCK, "b").await?, Duration::from_secs(7)).await?;
+    ptrace::detach(keeper, None)?;
+    exits(&b, 76).await
 }
 
 #[tokio::test]

@@ -54,9 +54,8 @@ impl Witnesses {
         let silence = lock.lease().max(UNRECORDED_PROMISE);
         let patience = lock.lease().max(LEAST_PATIENCE);
         if self.first_heard.is_none_or(|first| now < first + patience) {
-            // An agent that has heard this active has a term that this active knows, or has ended.
             let is_lost = |(it, at): &(Sighting, Moment)| {
-                rule!("witness-holds-back-grants", it.epoch != epoch)
+                rule!("witness-holds-back-grants", !has_heard_this_active(it, epoch, slots))
                     && now < *at + silence
                     && !slots.accounts_for(it.token)
             };
@@ -97,6 +96,17 @@ impl Witnesses {
             self.all.push(Witness { sighting, heard_at, answered: None });
         }
     }
+}
+
+/// If it has, this active knows its term, or has ended it. The epoch alone does not show that: after a restore of
+/// etcd, with a clock that is behind, an active gets the same epoch as one that the restore has wiped out.
+fn has_heard_this_active(sighting: &Sighting, epoch: Epoch, slots: &Slots) -> bool {
+    sighting.epoch == epoch
+        && rule!(
+            "epoch-can-repeat-after-a-restore",
+            Some(sighting.token) <= slots.highest_token(),
+            without = true
+        )
 }
 
 fn has_stopped(cx: &Context, sessions: &Sessions, sighting: &Sighting) -> bool {

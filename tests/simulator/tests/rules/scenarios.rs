@@ -12,6 +12,7 @@ use crate::bench::{Bench, ready_pod};
 pub const SCENARIOS: &[(&str, fn())] = &[
     ("ending-changes-the-record", a_label_on_its_way_cannot_land_after_its_term),
     ("ending-is-inherited", an_end_that_a_predecessor_began_is_carried_on),
+    ("epoch-can-repeat-after-a-restore", a_term_from_a_wiped_out_active_of_the_same_epoch_holds_back_grants),
     ("idle-agent-may-yet-start-a-newer-grant", a_report_from_before_a_grant_does_not_release_it),
     ("labels-stay-within-slots", no_label_goes_on_beside_a_hand_made_one),
     ("newer-record-beats-a-stale-term", a_deleted_locks_last_term_counts_though_only_its_record_shows_it),
@@ -85,6 +86,20 @@ fn an_end_that_a_predecessor_began_is_carried_on() {
     let mut bench = with_an_agent_holding();
     bench.edit_lock(LOCK, |lock| lock.status.terms[0].state = TermState::Ending);
     assert!(bench.notices.iter().any(|(_, notice)| matches!(notice, Notice::Stop { .. })));
+}
+
+fn a_term_from_a_wiped_out_active_of_the_same_epoch_holds_back_grants() {
+    let mut bench = with_two_pods();
+    bench.put_lock(LOCK, agent_lock());
+    let epoch = bench.lease().record.and_then(|record| record.epoch).expect("there is an active");
+    bench.connect(A, LOCK, "a", "first");
+    bench.report(A, Stance::Holding { token: epoch.base().plus(1), epoch });
+    bench.connect(SessionId(1), LOCK, "b", "second");
+    bench.report(SessionId(1), Stance::Waiting);
+    assert_eq!((holder(&bench), reason(&bench)), (None, Reason::AwaitingProof));
+    bench.edit_pod("a", |pod| pod.terminated_agents = ["first".into()].into());
+    bench.report(SessionId(1), Stance::Waiting);
+    assert_eq!(holder(&bench), Some("b"));
 }
 
 fn a_report_from_before_a_grant_does_not_release_it() {

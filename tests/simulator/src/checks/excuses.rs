@@ -111,7 +111,7 @@ impl World {
             self.api.locks[lock].iter().flat_map(|it| &it.status.terms).any(|term| term.token == token)
                 || self.pods().any(|(_, pod)| self.recorded_token(lock, Some(pod)) == Some(token))
         };
-        let at_work = self.ledger.at_work.iter().filter(|work| work.lock == lock).map(|work| work.token);
+        let at_work = self.live_work(lock).map(|work| work.token);
         let unrecorded: Vec<_> = at_work.filter(|token| !token.is_some_and(is_stored)).collect();
         if !unrecorded.is_empty() {
             self.ledger.unrecorded_at_claim.insert(token, unrecorded);
@@ -133,9 +133,9 @@ impl World {
         else {
             return;
         };
-        let rivals = self.ledger.at_work.iter().filter(|work| work.lock == lock && work.slot == slot);
+        let rivals = self.live_work(lock).filter(|work| work.slot == slot);
         let excused: Vec<_> = rivals
-            .filter_map(|old| Some((old.token, self.excuse_for_giving_away(controller, *old, token)?)))
+            .filter_map(|old| Some((old.token, self.excuse_for_giving_away(controller, old, token)?)))
             .collect();
         for (old, excuse) in &excused {
             self.ledger.grant_mut(lock, *old).into_iter().for_each(|it| it.traces.forfeited = Some(*excuse));

@@ -162,6 +162,9 @@ impl World {
             });
             if std::mem::replace(&mut sandbox.files[lock], token) != token {
                 self.end_work(Actor::Pod(index), lock);
+            }
+            // Also with the same file, since after a restore its token can be granted again in another mode.
+            if !self.ledger.at_work.iter().any(|work| (work.actor, work.lock) == (Actor::Pod(index), lock)) {
                 self.believe(index, lock);
             }
         }
@@ -169,14 +172,24 @@ impl World {
 
     /// A running container leads for as long as its file says so.
     fn believe(&mut self, index: usize, lock: usize) {
-        let sandbox = &self.sandboxes[index];
-        let Some(SeenLabel::Of(token)) = sandbox.files[lock].filter(|_| sandbox.is_running()) else { return };
-        if let Some(grant) = self.ledger.grant(lock, token)
-            && grant.mode == Mode::Pod
-            && !self.plans[lock].is_immediate()
-        {
-            self.begin_work(Work::new(Actor::Pod(index), lock, grant.slot, token));
+        if let Some(work) = self.work_in_file(index, lock).filter(|_| self.sandboxes[index].is_running()) {
+            self.begin_work(work);
         }
+    }
+
+    fn work_in_file(&self, index: usize, lock: usize) -> Option<Work> {
+        let Some(SeenLabel::Of(token)) = self.sandboxes[index].files[lock] else { return None };
+        let grant = self.ledger.grant(lock, token)?;
+        (grant.mode == Mode::Pod && !self.plans[lock].is_immediate())
+            .then(|| Work::new(Actor::Pod(index), lock, grant.slot, token))
+    }
+
+    /// The work that runs, and that which a crashed container will take up again when it is restarted.
+    pub fn live_work(&self, lock: usize) -> impl Iterator<Item = Work> {
+        let crashed =
+            (0..self.sandboxes.len()).filter(|at| self.sandboxes[*at].container == Container::Crashed);
+        let running = self.ledger.at_work.iter().copied().filter(move |work| work.lock == lock);
+        running.chain(crashed.filter_map(move |index| self.work_in_file(index, lock)))
     }
 
     fn start_container(&mut self, index: usize) {

@@ -125,6 +125,14 @@ impl KnownLease {
         }
     }
 
+    /// The backup's active may go on to yield. That says nothing of the successor that the restore has wiped out.
+    fn is_from_a_backup(&self, record: &LeaseRecord) -> bool {
+        let has_yielded = rule!("restored-active-cannot-yield", record.active.is_none());
+        self.restored.is_some_and(|(epoch, renewals)| {
+            record.epoch == Some(epoch) && (record.renewals == renewals || has_yielded)
+        })
+    }
+
     /// Takes what a read, a write or the watch has shown; `None` for a missing Lease.
     pub fn observe(&mut self, now: Moment, view: Option<LeaseView>) -> Option<Change> {
         self.first_read.get_or_insert(now);
@@ -134,7 +142,7 @@ impl KnownLease {
         }
         self.progress.version = version.or(self.progress.version);
         self.progress.renewal = record.as_ref().and_then(renewal_of).or(self.progress.renewal);
-        record.take_if(|record| rule!("restored-lease-counts-as-lost", self.restored == renewal_of(record)));
+        record.take_if(|record| rule!("restored-lease-counts-as-lost", self.is_from_a_backup(record)));
 
         let edited = version != self.version;
         let renewed = record.as_ref().and_then(renewal_of) != self.record().and_then(renewal_of)

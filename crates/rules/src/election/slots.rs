@@ -106,11 +106,22 @@ impl Slots {
         let (now, last_issued) = (cx.now.moment, status.last_issued());
         for term in self.terms.iter_mut().filter(|term| term.occupies_slot() && !term.is_stray()) {
             let was_ended = term.origin() == Origin::Inherited && term.token() <= last_issued;
+            let was_passed = rule!("overtaken-term-is-not-written-back", term.origin() == Origin::Rewritten)
+                && term.token() < last_issued;
             match status.terms.iter().find(|named| Some(named.token) == term.token()) {
                 Some(named) if rule!("ending-is-inherited", named.state == TermState::Ending) => {
                     term.begin_ending(now, Cause::Inherited);
                 }
                 None if rule!("term-that-a-predecessor-ended-is-dropped", was_ended) => term.write_off(cx),
+                // An active that a restore has since wiped out went on without this term. Only a later term in its
+                // slot shows that it is over.
+                None if was_passed => {
+                    if status.terms.iter().any(|it| it.slot == term.slot() && Some(it.token) > term.token()) {
+                        term.write_off(cx);
+                    } else {
+                        term.begin_ending(now, Cause::Inherited);
+                    }
+                }
                 // A term that is missing for any other reason is written back.
                 _ => {}
             }

@@ -7,6 +7,8 @@ fn only_a_renewal_ends_a_standstill_and_a_restored_lease_counts_as_lost() {
     let view = |version, renewals| {
         Some(LeaseView { version, record: Some(LeaseRecord { renewals, ..first.clone() }) })
     };
+    let yielded =
+        LeaseView { version: 9, record: Some(LeaseRecord { active: None, renewals: 3, ..first.clone() }) };
     let placeholder = LeaseRecord { epoch: None, ceiling: None, ..first.clone() };
     for (name, views, change, is_believed) in [
         ("unchanged", vec![view(10, 3)], None, true),
@@ -23,6 +25,7 @@ fn only_a_renewal_ends_a_standstill_and_a_restored_lease_counts_as_lost() {
         ("an older version", vec![view(9, 3)], Some(Renewed), false),
         ("an older renewal", vec![view(11, 2)], Some(Renewed), false),
         ("restored, then edited", vec![view(8, 2), view(9, 2)], Some(Renewed), false),
+        ("restored, then yielded", vec![view(8, 2), Some(yielded)], Some(Renewed), false),
         ("restored, then renewed", vec![view(8, 2), view(9, 3)], Some(Renewed), true),
     ] {
         let (mut lease, mut last) = (known(Some(first.clone())), None);

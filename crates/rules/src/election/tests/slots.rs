@@ -34,6 +34,8 @@ fn slots_follow_what_earlier_actives_wrote_to_status() {
         ("status went back", |s| s.inherited().stored(&[], 6), "a7"),
         ("own term missing", |s| s.held().stored(&[], 7), "a7"),
         ("rewritten term missing", |s| s.inherited().rewritten().stored(&[], 7), "a7"),
+        ("rewritten, then passed", |s| s.inherited().rewritten().stored(&[], 8), "a7 ending"),
+        ("rewritten, then replaced", |s| s.inherited().rewritten().stored(&[named("b", 8)], 8), "b8"),
         ("an ended term comes back", |s| s.stored(&[], 7).inherited(), ""),
         ("no valid token", |s| s.stored(&[named("a", 0)], 0), ""),
         ("a pod has one term", |s| s.held().holds("a", 1, 8), "a8"),

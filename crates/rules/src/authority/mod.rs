@@ -331,6 +331,10 @@ impl Authority {
 
     /// Whether to yield to a standby that reaches more.
     fn accepts_challenge(&mut self, now: Moment) -> bool {
+        // The yield could not be written until that request ends, and meanwhile nobody would renew terms.
+        if rule!("yield-waits-for-a-pending-request", self.request.is_some()) {
+            return false;
+        }
         let own = self.contacts.current(now);
         let challenge = self.record().and_then(|record| record.challenge.as_ref());
         let Some(other) = challenge.map(|it| it.reach).filter(|it| it.exceeds(own)) else { return false };

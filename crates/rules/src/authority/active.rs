@@ -230,6 +230,14 @@ impl Active {
         if is_within(by_clock, ceiling) { counted.max(by_clock) } else { counted }
     }
 
+    /// With the Lease lost, a lock's own tokens can be ahead of the active's. The active catches up as far as its
+    /// ceiling allows, so that tokens still rise if that lock is deleted too.
+    pub fn catch_up(&mut self, granted: Token, ceiling: Option<Token>) {
+        if rule!("active-catches-up-with-a-locks-tokens", Some(granted) <= ceiling) {
+            self.last_token = self.last_token.max(granted);
+        }
+    }
+
     /// A successor starts above the ceiling, so no token may pass it.
     pub fn issue_token(&mut self, now: Now, ceiling: Option<Token>) -> Option<Token> {
         self.last_token = Some(self.next_token(now, ceiling)).filter(|token| is_within(*token, ceiling))?;

@@ -139,6 +139,13 @@ impl Authority {
         self.active.as_mut()?.issue_token(now, self.lease.ceiling())
     }
 
+    /// A lock is about to be granted with this token, which may be above the one just issued.
+    pub fn catch_up(&mut self, granted: Token) {
+        if let Some(active) = &mut self.active {
+            active.catch_up(granted, self.lease.ceiling());
+        }
+    }
+
     pub fn store_is_up(&self, now: Moment) -> bool {
         self.contacts.current(now).store
     }

@@ -140,6 +140,7 @@ impl Granter {
             self.timer.set(now + CEILING_RETRY);
             return StatusTiming::ShouldWait;
         }
+        cx.authority.catch_up(token);
         claim_key(cx, &term, parts.slots.last_in_status());
         parts.sessions.probe(cx, |session| term.is_held_by(session));
         self.grant = Some(Box::new(Grant { term, token, began: now, stage: Stage::ClaimingKey }));

@@ -9,12 +9,6 @@ impl Scene {
         self.run(|it, cx, lock| it.witnesses.review(cx, EPOCH, lock, &it.sessions, &it.slots))
     }
 
-    /// Status says that the last term had this token, and is over.
-    fn after_token(&mut self, token: i64) -> &mut Self {
-        let status = LockStatus { token: Some(Token(token)), ..LockStatus::default() };
-        self.run(|it, cx, lock| it.slots.adopt_from_status(cx, lock, &status))
-    }
-
     fn witness(&mut self) -> &mut Self {
         self.says("a", HOLDING_OLD).listen()
     }
@@ -81,8 +75,8 @@ fn a_witness_is_heeded_until_it_has_stopped_or_patience_runs_out() {
         ("a lost term", |s| s.says("a", HOLDING_OLD), (STOP, Some(6000))),
         ("a short lease", |s| s.lease(1).says("a", HOLDING_OLD), (STOP, Some(6000))),
         ("a long lease", |s| s.lease(90).says("a", HOLDING_OLD), (STOP, Some(90_000))),
-        ("an ended term of this epoch", |s| s.after_token(7).says("a", HOLDING), ("", None)),
-        ("an unknown term of this epoch", |s| s.after_token(6).says("a", HOLDING), (STOP, Some(6000))),
+        ("an ended term of this epoch", |s| s.stored(&[], 7).says("a", HOLDING), ("", None)),
+        ("an unknown term of this epoch", |s| s.stored(&[], 6).says("a", HOLDING), (STOP, Some(6000))),
         ("a known term", |s| s.witness().inherited(), ("", None)),
         ("a spent token", |s| s.witness().with(|s| s.parts.slots.spend(Token(7))), ("", None)),
         ("lapsed", |s| s.witness().at(10).says("a", Lapsed), ("", Some(6000))),

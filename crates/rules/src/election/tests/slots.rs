@@ -2,7 +2,7 @@ use super::*;
 
 impl Scene {
     /// Status has only these terms, and this last token.
-    fn stored(&mut self, terms: &[TermStatus], last: i64) -> &mut Self {
+    pub fn stored(&mut self, terms: &[TermStatus], last: i64) -> &mut Self {
         self.lock.status =
             LockStatus { terms: terms.into(), token: Some(Token(last)), ..LockStatus::default() };
         self.adopt()

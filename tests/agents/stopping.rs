@@ -1,5 +1,6 @@
 //! What could keep `run` from stopping in time: unusual signals, a full standard error, and a lack of CPU.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
@@ -87,20 +88,28 @@ fn run_and_keeper(run: &tenure_lab::Process) -> Result<[Pid; 2]> {
     Ok([run.pid(), Pid::from_raw(keeper.cast_signed())])
 }
 
+/// `None` once the process has been reaped.
+fn state(pid: Pid) -> Option<char> {
+    Some(Process::new(pid.as_raw()).and_then(|process| process.stat()).ok()?.state)
+}
+
 #[tokio::test]
 async fn from_linux_6_15_the_work_is_killed_in_time_even_if_its_agent_never_runs_again() -> Result<()> {
     let world = World::start().await?;
-    let (a, mark) = world.holder("a", &[], "work & work").await?;
+    let (a, _) = world.holder("a", &[], "work & work").await?;
     let _b = world.waiter("b").await?;
     // The first fuse is replaced after 30 s.
     world.term_lasts(LOCK, &world.wait_for_holder(LOCK, "a").await?, Duration::from_secs(33)).await?;
     let agent = run_and_keeper(&a)?;
     agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGSTOP))?;
     world.wait_for_holder(LOCK, "b").await?;
-    // Nothing reaps it meanwhile.
-    let is_dead = !Process::new(mark.pid.as_raw())?.is_alive();
+    let workers: BTreeSet<_> = world.marks()?.iter().filter(|it| it.pod == "a").map(|it| it.pid).collect();
+    // A killed worker is a zombie, unless its parent has reaped it while dying too.
+    let are_dead: Vec<_> = workers.into_iter().map(|pid| matches!(state(pid), None | Some('Z'))).collect();
+    let agent_states = agent.map(state);
     agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGCONT))?;
-    assert_eq!(is_dead, KernelVersion::current()? >= KernelVersion::new(6, 15, 0));
+    assert_eq!(agent_states, [Some('T'); 2], "the agent must not have been able to kill");
+    assert_eq!(are_dead, [KernelVersion::current()? >= KernelVersion::new(6, 15, 0); 2]);
     exits(&a, 76).await
 }
 

@@ -160,9 +160,14 @@ async fn start(
         metrics,
         answers: urgent,
     };
-    let Config { extension_limit, shared_keys, .. } = config;
-    let replica =
-        Replica::new(Settings { me, installation: installation.clone(), extension_limit, shared_keys });
+    let Config { watch_namespaces, extension_limit, shared_keys, .. } = config;
+    let replica = Replica::new(Settings {
+        me,
+        installation: installation.clone(),
+        watch_namespaces,
+        extension_limit,
+        shared_keys,
+    });
     Ok(Control {
         replica,
         installation,

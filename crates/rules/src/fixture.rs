@@ -97,7 +97,7 @@ pub struct World {
     pub actions: VecDeque<Action>,
     id: LockId,
     settings: Settings,
-    sightings: Sightings,
+    pub sightings: Sightings,
     waits_begun: u64,
 }
 
@@ -117,6 +117,7 @@ impl World {
             settings: Settings {
                 me: peer("me"),
                 installation: "ours".into(),
+                watch_namespaces: Vec::new(),
                 extension_limit: EXTENSION_LIMIT,
                 shared_keys: vec![SharedKeyRule { namespace: "ns".into(), prefix: "shared".into() }],
             },

@@ -240,10 +240,9 @@ mod tests {
             pod_uid: "u".into(),
             agent: "a".into(),
             token: Token(7),
-            epoch: EPOCH,
             sent: Moment::from_origin(ms(1)),
         };
-        let json = r#"{"from":"x","sightings":[{"lock":{"namespace":"ns","name":"l"},"pod":"p","podUid":"u","agent":"a","token":7,"epoch":1000,"sent":1000}]}"#;
+        let json = r#"{"from":"x","sightings":[{"lock":{"namespace":"ns","name":"l"},"pod":"p","podUid":"u","agent":"a","token":7,"sent":1000}]}"#;
         assert_stored_as(
             &Note { from: "x".into(), request: None, pledge: None, sightings: vec![sighting] },
             json,

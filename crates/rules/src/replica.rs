@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use tenure_protocol::{
-    Epoch, LockId, LockName, LockUid, Moment, Namespace, NodeName, PodName, PodUid, Report,
+    Epoch, LockId, LockName, LockUid, Moment, Namespace, NodeName, PodName, PodUid, Report, rule,
 };
 
 use crate::authority::{Authority, Strength};
@@ -186,10 +186,13 @@ impl Replica {
             return;
         }
         let mut locks = self.locks();
+        let all_are_listed = self.settings.watch_namespaces.iter().all(|it| self.listing.covers(it));
+        if rule!("quarantine-is-narrowed-only-by-a-whole-list", all_are_listed, without = true) {
+            let stored =
+                |id: &LockId| self.elections[id].highest_stored_token(&id.name, self.pods.of(&id.namespace));
+            self.authority.narrow_quarantine(locks.iter().filter_map(stored));
+        }
         locks.retain(|id| namespace.is_none_or(|it| *it == id.namespace));
-        let stored =
-            |id: &LockId| self.elections[id].highest_stored_token(&id.name, self.pods.of(&id.namespace));
-        self.authority.narrow_quarantine(locks.iter().filter_map(stored));
         for id in &locks {
             self.review(now, id);
         }

@@ -14,6 +14,8 @@ pub struct Settings {
     pub me: Peer,
     /// The installation that it belongs to.
     pub installation: Installation,
+    /// The namespaces that it serves; with none, all.
+    pub watch_namespaces: Vec<Namespace>,
     /// How long the active may go on while the API server is down.
     pub extension_limit: Duration,
     /// The allow-list for `sharedKey`.
@@ -59,6 +61,7 @@ mod tests {
         let settings = Settings {
             me: Peer { id: "me".into(), address: None },
             installation: "one".into(),
+            watch_namespaces: Vec::new(),
             extension_limit: Duration::ZERO,
             shared_keys: rules
                 .map(|(namespace, prefix)| SharedKeyRule {

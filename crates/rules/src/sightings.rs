@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tenure_protocol::{Epoch, Moment, rule};
+use tenure_protocol::{Moment, rule};
 
 use crate::api::{AgentId, LockId, PodName, PodUid, Token};
 use crate::{Note, SessionId};
@@ -31,10 +31,17 @@ pub struct Sighting {
     pub agent: AgentId,
     /// The term.
     pub token: Token,
-    /// The last active that the agent has heard.
-    pub epoch: Epoch,
     /// When the agent sent it. This tells a new report from one that a dead replica has left on the board.
     pub sent: Moment,
+}
+
+impl Sighting {
+    /// Whether it reports this term. The token alone does not show that: after a restore of etcd, with a clock that
+    /// is behind, an active issues the same tokens as one that the restore has wiped out.
+    pub(crate) fn is_of(&self, token: Token, agent: Option<&AgentId>) -> bool {
+        self.token == token
+            && rule!("token-can-repeat-after-a-restore", Some(&self.agent) == agent, without = true)
+    }
 }
 
 /// Each sighting, with when this replica first had it.

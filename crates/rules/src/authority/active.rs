@@ -214,10 +214,8 @@ impl Active {
     }
 
     pub fn narrow_quarantine(&mut self, stored: impl Iterator<Item = Token>) {
-        let is_own = |token: &Token| self.epoch.base() < *token && *token <= self.last_token;
-        let inherited = stored.filter(|token| !is_own(token)).max();
         if let Some(quarantine) = &mut self.quarantine {
-            quarantine.narrow(self.epoch, inherited);
+            quarantine.narrow(self.epoch, stored.max());
         }
     }
 
@@ -230,18 +228,18 @@ impl Active {
         if is_within(by_clock, ceiling) { counted.max(by_clock) } else { counted }
     }
 
+    /// Takes the token of a grant. Returns false once the ceiling is reached, since a successor starts above that.
+    ///
     /// With the Lease lost, a lock's own tokens can be ahead of the active's. The active catches up as far as its
     /// ceiling allows, so that tokens still rise if that lock is deleted too.
-    pub fn catch_up(&mut self, granted: Token, ceiling: Option<Token>) {
-        if rule!("active-catches-up-with-a-locks-tokens", Some(granted) <= ceiling) {
-            self.last_token = self.last_token.max(granted);
+    pub fn issue_token(&mut self, now: Now, token: Token, ceiling: Option<Token>) -> bool {
+        let own = self.next_token(now, ceiling);
+        if !is_within(own, ceiling) {
+            return false;
         }
-    }
-
-    /// A successor starts above the ceiling, so no token may pass it.
-    pub fn issue_token(&mut self, now: Now, ceiling: Option<Token>) -> Option<Token> {
-        self.last_token = Some(self.next_token(now, ceiling)).filter(|token| is_within(*token, ceiling))?;
-        Some(self.last_token)
+        let catches_up = rule!("active-catches-up-with-a-locks-tokens", Some(token) <= ceiling);
+        self.last_token = if catches_up { own.max(token) } else { own };
+        true
     }
 }
 

@@ -122,7 +122,7 @@ impl Authority {
         self.active.as_ref()?.quarantine()?.until_for(token)
     }
 
-    /// Takes the highest token that each lock has stored, once locks and pods have been listed.
+    /// Takes the highest token that each lock has stored, once every watched namespace has been listed.
     pub fn narrow_quarantine(&mut self, stored: impl Iterator<Item = Token>) {
         if let Some(active) = &mut self.active {
             active.narrow_quarantine(stored);
@@ -134,16 +134,9 @@ impl Authority {
         Some(self.active.as_ref()?.next_token(now, self.lease.ceiling()))
     }
 
-    /// The next token, unless the recorded ceiling has been reached.
-    pub fn issue_token(&mut self, now: Now) -> Option<Token> {
-        self.active.as_mut()?.issue_token(now, self.lease.ceiling())
-    }
-
-    /// A lock is about to be granted with this token, which may be above the one just issued.
-    pub fn catch_up(&mut self, granted: Token) {
-        if let Some(active) = &mut self.active {
-            active.catch_up(granted, self.lease.ceiling());
-        }
+    /// Takes the token of a grant. Returns false if the recorded ceiling has been reached.
+    pub fn issue_token(&mut self, now: Now, token: Token) -> bool {
+        self.active.as_mut().is_some_and(|active| active.issue_token(now, token, self.lease.ceiling()))
     }
 
     pub fn store_is_up(&self, now: Moment) -> bool {

@@ -10,7 +10,7 @@ pub struct RunningQuarantine {
     until: Moment,
     /// The terms that this active waits for.
     covers: Coverage,
-    /// The terms that its successors must wait for. Those that this active grants are not among them.
+    /// The terms that its successors must wait for: those that there were when this active had listed them all.
     passed_on: Coverage,
 }
 
@@ -25,19 +25,15 @@ impl RunningQuarantine {
         covers.includes(token).then_some(self.until)
     }
 
-    /// Takes the highest token of an earlier active that is stored. The epoch alone would not do as the limit:
-    /// with the Lease lost it rests on the wall clock, and older terms may have higher tokens.
-    pub fn narrow(&mut self, epoch: Epoch, highest_inherited: Option<Token>) {
-        if self.covers != Coverage::EveryTerm {
-            return;
+    /// Takes the highest token that is stored. The epoch alone would not do as the limit: with the Lease lost it
+    /// rests on the wall clock, and older terms may have higher tokens. Only the first call counts, since a later
+    /// list adds only this active's own terms.
+    pub fn narrow(&mut self, epoch: Epoch, highest_stored: Option<Token>) {
+        if self.passed_on == Coverage::EveryTerm {
+            let needed =
+                rule!("quarantine-covers-every-older-term", highest_stored.map(|token| token.plus(1)));
+            self.passed_on = Coverage::Below(needed.map_or(epoch.base(), |needed| needed.max(epoch.base())));
         }
-        let so_far = match self.passed_on {
-            Coverage::EveryTerm => epoch.base(),
-            Coverage::Below(token) => token,
-        };
-        let needed =
-            rule!("quarantine-covers-every-older-term", highest_inherited.map(|token| token.plus(1)));
-        self.passed_on = Coverage::Below(needed.map_or(so_far, |needed| needed.max(so_far)));
     }
 
     /// What the Lease is to say, until the quarantine is over.

@@ -136,11 +136,10 @@ impl Granter {
         if Some(token) == parts.slots.highest_token() {
             return StatusTiming::MayBeWritten;
         }
-        if cx.authority.issue_token(cx.now).is_none() {
+        if !cx.authority.issue_token(cx.now, token) {
             self.timer.set(now + CEILING_RETRY);
             return StatusTiming::ShouldWait;
         }
-        cx.authority.catch_up(token);
         claim_key(cx, &term, parts.slots.last_in_status());
         parts.sessions.probe(cx, |session| term.is_held_by(session));
         self.grant = Some(Box::new(Grant { term, token, began: now, stage: Stage::ClaimingKey }));
@@ -266,7 +265,7 @@ impl Granter {
     /// earlier active's would be.
     pub fn abandon(&mut self, cx: &mut Context, slots: &mut Slots) {
         if let Some(mut grant) = self.grant.take().filter(|grant| grant.term.has_key()) {
-            slots.spend(grant.token);
+            slots.spend(cx.now.moment, &grant.term);
             grant.term.release_key(cx);
         }
     }

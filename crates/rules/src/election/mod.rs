@@ -9,7 +9,8 @@
 //! Permits         this lock's share of the API writes in flight
 //! StatusWriter    the status write in flight
 //! Sessions        the connected agents, and what they last said
-//! Slots           the terms. `term` has their states, `ending` ends them, and `orphans` finds lost ones
+//! Slots           the terms. `term` has their states, `ending` ends them, `orphans` finds lost ones, and `spent`
+//!                 remembers those that are over
 //! Promises        how holders are answered
 //! Witnesses       agents that report a term which Slots lacks
 //! Candidates      who is to hold next
@@ -34,6 +35,7 @@ mod promises;
 mod recall;
 mod sessions;
 mod slots;
+mod spent;
 mod status;
 mod status_writer;
 mod term;

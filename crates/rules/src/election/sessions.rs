@@ -211,9 +211,9 @@ impl Session {
     /// Its report of a term whose work may be running, and when that arrived.
     pub fn sighting(&self, lock: &LockId) -> Option<(Sighting, Moment)> {
         let Heard { report, at } = self.held?;
-        let Stance::Holding { token, epoch } = report.stance else { return None };
+        let Stance::Holding { token, .. } = report.stance else { return None };
         let (pod, pod_uid, agent) = (self.pod.clone(), self.pod_uid.clone(), self.agent.clone());
-        Some((Sighting { lock: lock.clone(), pod, pod_uid, agent, token, epoch, sent: report.sent }, at))
+        Some((Sighting { lock: lock.clone(), pod, pod_uid, agent, token, sent: report.sent }, at))
     }
 
     /// When its oldest unanswered probe makes it count as silent.

@@ -1,27 +1,22 @@
 //! The terms of one lock, and which of them occupy a slot.
 
-use std::collections::VecDeque;
-
 use tenure_protocol::{Cause, Moment, PodUid, Token, rule};
 
 use super::ending;
 use super::sessions::Sessions;
-use super::term::{Origin, Phase, Term, next_renewal};
+use super::spent::Spent;
+use super::term::{AgentHolder, Origin, Phase, Term, next_renewal};
 use super::timer::Timer;
 use crate::api::{LockStatus, TermState};
 use crate::context::Context;
-use crate::{KeyOperation, Lock, News, WaitId};
-
-/// More than the grants that can fail within the life of one grant's key.
-const MOST_SPENT_TOKENS: usize = 16;
+use crate::{KeyOperation, Lock, News, Sighting, WaitId};
 
 #[derive(Default)]
 pub struct Slots {
     terms: Vec<Term>,
     /// The highest token seen in status. A term up to it that status does not name is over.
     last_in_status: Option<Token>,
-    /// The last few tokens whose terms or grants this active has ended. Redis may have missed their release.
-    spent: VecDeque<Token>,
+    spent: Spent,
     renew_keys_at: Option<Moment>,
     pub timer: Timer,
 }
@@ -70,18 +65,21 @@ impl Slots {
         cx.authority.next_token(cx.now).max(above_own).unwrap_or(Token::FIRST)
     }
 
-    pub fn spend(&mut self, token: Token) {
-        self.spent.truncate(MOST_SPENT_TOKENS - 1);
-        self.spent.push_front(token);
+    /// Takes a grant that was given up.
+    pub fn spend(&mut self, now: Moment, term: &Term) {
+        self.spent.add(now, term);
     }
 
     pub fn is_spent(&self, token: Token) -> bool {
-        self.spent.contains(&token)
+        self.spent.has_token(token)
     }
 
-    /// Whether the term with this token occupies a slot, or is known to be over.
-    pub fn accounts_for(&self, token: Token) -> bool {
-        self.is_spent(token) || self.occupants().any(|term| term.token() == Some(token))
+    /// Whether the term that is reported occupies a slot, or is known to be over.
+    pub fn explains(&self, sighting: &Sighting) -> bool {
+        let is_reported = |term: &Term| {
+            term.token().is_some_and(|it| sighting.is_of(it, term.agent().map(AgentHolder::id)))
+        };
+        self.occupants().any(is_reported) || self.spent.explains(sighting)
     }
 
     /// A pod has one term at a time. An older one came from a stale cache, or from a mark that was found
@@ -179,12 +177,11 @@ impl Slots {
 
     /// Frees the slots of stopped terms. It waits for no write to their pods: their records hold back the label.
     pub fn retire_stopped(&mut self, cx: &mut Context, lock: Option<&Lock>) {
-        let ended: Vec<_> = (self.terms.iter_mut())
-            .filter_map(|term| Some((term.retire(cx)?, term.token()?, term.pod_name().clone())))
-            .collect();
-        for (cause, token, pod) in ended {
-            self.spend(token);
-            cx.announce(lock, News::Ended { pod, token, cause });
+        for term in &mut self.terms {
+            if let Some((cause, token)) = term.retire(cx).zip(term.token()) {
+                self.spent.add(cx.now.moment, term);
+                cx.announce(lock, News::Ended { pod: term.pod_name().clone(), token, cause });
+            }
         }
     }
 
@@ -197,6 +194,7 @@ impl Slots {
         );
         let named = |term: &Term| lock.is_some_and(|lock| lock.status.names(term.token()));
         self.terms.retain(|term| term.occupies_slot() || named(term) || term.is_recorded(cx));
+        self.spent.forget_old(cx, &mut self.timer);
     }
 
     /// Drops everything, and leaves the keys to the next active.

@@ -55,9 +55,7 @@ impl Witnesses {
         let patience = lock.lease().max(LEAST_PATIENCE);
         if self.first_heard.is_none_or(|first| now < first + patience) {
             let is_lost = |(it, at): &(Sighting, Moment)| {
-                rule!("witness-holds-back-grants", !has_heard_this_active(it, epoch, slots))
-                    && now < *at + silence
-                    && !slots.accounts_for(it.token)
+                rule!("witness-holds-back-grants", now < *at + silence) && !slots.explains(it)
             };
             let direct = sessions.iter().filter_map(|session| session.sighting(cx.id));
             let lost = direct.chain(cx.sightings.relayed(cx.id).iter().cloned()).filter(is_lost);
@@ -69,7 +67,7 @@ impl Witnesses {
         let heeded_until = |witness: &Witness| (first_heard + patience).min(witness.heard_at + silence);
         self.all.retain(|witness| {
             now < heeded_until(witness)
-                && !slots.accounts_for(witness.sighting.token)
+                && !slots.explains(&witness.sighting)
                 && !has_stopped(cx, sessions, &witness.sighting)
         });
         for witness in &mut self.all {
@@ -96,17 +94,6 @@ impl Witnesses {
             self.all.push(Witness { sighting, heard_at, answered: None });
         }
     }
-}
-
-/// If it has, this active knows its term, or has ended it. The epoch alone does not show that: after a restore of
-/// etcd, with a clock that is behind, an active gets the same epoch as one that the restore has wiped out.
-fn has_heard_this_active(sighting: &Sighting, epoch: Epoch, slots: &Slots) -> bool {
-    sighting.epoch == epoch
-        && rule!(
-            "epoch-can-repeat-after-a-restore",
-            Some(sighting.token) <= slots.highest_token(),
-            without = true
-        )
 }
 
 fn has_stopped(cx: &Context, sessions: &Sessions, sighting: &Sighting) -> bool {

@@ -81,6 +81,7 @@ impl World {
         let rules = Replica::new(Settings {
             me: Peer { id: id.clone(), address: None },
             installation: "sim".into(),
+            watch_namespaces: Vec::new(),
             extension_limit: self.climate.extension_limit,
             shared_keys: vec![SharedKeyRule { namespace: NAMESPACE.into(), prefix: "shared:".to_owned() }],
         });

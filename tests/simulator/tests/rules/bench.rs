@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tenure_protocol::{Moment, Notice, Report, Stance};
 use tenure_rules::api::{LockId, LockSpec, LockStatus, PodName};
 use tenure_rules::{
-    Action, Identity, Input, KeyOperation, KeyReply, Label, LeaseAnswer, LeaseView, Life, Lock, Mark,
+    Action, Identity, Input, KeyOperation, KeyReply, Label, LeaseAnswer, LeaseView, Life, ListId, Lock, Mark,
     MarkWrite, Now, Outcome, Peer, Pod, Replica, SessionId, Settings, Version,
 };
 
@@ -26,6 +26,8 @@ pub struct Bench {
     pub unwritable: Option<PodName>,
     /// While this is `Some`, writes that add a label time out, and are put here.
     pub hung_labels: Option<Vec<MarkWrite>>,
+    lists_at_once: bool,
+    wanted_list: ListId,
 }
 
 pub fn ready_pod(name: &str) -> Pod {
@@ -39,9 +41,15 @@ fn key(lock: &str) -> LockId {
 impl Bench {
     /// A replica that has been the active for long enough to grant.
     pub fn new() -> Self {
+        Self::watching(&[])
+    }
+
+    /// The same, but it watches only these namespaces, and each list waits for [`Self::list`].
+    pub fn watching(namespaces: &[&str]) -> Self {
         let replica = Replica::new(Settings {
             me: Peer { id: "me".into(), address: None },
             installation: "bench".into(),
+            watch_namespaces: namespaces.iter().copied().map(Into::into).collect(),
             extension_limit: Duration::from_mins(30),
             shared_keys: Vec::new(),
         });
@@ -58,6 +66,8 @@ impl Bench {
             held_back,
             unwritable,
             hung_labels,
+            lists_at_once: namespaces.is_empty(),
+            wanted_list: ListId::default(),
         };
         bench.pass(Duration::from_secs(10));
         bench
@@ -123,6 +133,10 @@ impl Bench {
         change(&mut pod);
         let pod = self.store_pod(pod);
         self.handle(Input::Pod(pod));
+    }
+
+    pub fn list(&mut self, namespace: &str) {
+        self.handle(Input::Synced(self.wanted_list, Some(namespace.into())));
     }
 
     pub fn hold_back(&mut self, kind: fn(&Action) -> bool) {
@@ -208,7 +222,10 @@ impl Bench {
                 self.hung_labels.as_mut()?.push(write.clone());
                 Input::MarkWritten(write, Outcome::Unknown)
             }
-            Action::Resync(list) => Input::Synced(list, None),
+            Action::Resync(list) => {
+                self.wanted_list = list;
+                self.lists_at_once.then_some(Input::Synced(list, None))?
+            }
             Action::Post(note) => Input::Board(Some(vec![note])),
             Action::ReadLease => Input::LeaseAnswered(LeaseAnswer::Found(self.lease.clone())),
             Action::WriteLease(_, record) => {

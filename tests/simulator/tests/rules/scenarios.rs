@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tenure_protocol::{Moment, Notice, Report, Stance};
-use tenure_rules::api::{ConditionType, LockSpec, Mode, PodMode, Reason, Takeover, TermState};
-use tenure_rules::{Action, Input, Label, LeaseAnswer, Mark, SessionId};
+use tenure_rules::api::{ConditionType, LockId, LockSpec, Mode, PodMode, Reason, Takeover, TermState, Token};
+use tenure_rules::{Action, Input, Label, LeaseAnswer, Mark, Note, SessionId, Sighting};
 
 use crate::bench::{Bench, ready_pod};
 
@@ -12,13 +12,20 @@ use crate::bench::{Bench, ready_pod};
 pub const SCENARIOS: &[(&str, fn())] = &[
     ("ending-changes-the-record", a_label_on_its_way_cannot_land_after_its_term),
     ("ending-is-inherited", an_end_that_a_predecessor_began_is_carried_on),
-    ("epoch-can-repeat-after-a-restore", a_term_from_a_wiped_out_active_of_the_same_epoch_holds_back_grants),
     ("idle-agent-may-yet-start-a-newer-grant", a_report_from_before_a_grant_does_not_release_it),
     ("labels-stay-within-slots", no_label_goes_on_beside_a_hand_made_one),
     ("newer-record-beats-a-stale-term", a_deleted_locks_last_term_counts_though_only_its_record_shows_it),
     ("overtaken-read-is-ignored", a_renewal_counts_from_when_it_was_first_sent),
+    (
+        "quarantine-is-narrowed-only-by-a-whole-list",
+        a_successors_quarantine_covers_a_namespace_that_is_listed_late,
+    ),
     ("record-outlasts-status", a_record_stays_while_status_names_its_term),
     ("status-says-ending-before-the-label-goes", a_label_stays_until_status_says_ending),
+    (
+        "token-can-repeat-after-a-restore",
+        a_lost_term_holds_back_a_second_slot_even_if_the_first_has_got_its_token,
+    ),
 ];
 
 const LOCK: &str = "lock";
@@ -88,6 +95,7 @@ fn an_end_that_a_predecessor_began_is_carried_on() {
     assert!(bench.notices.iter().any(|(_, notice)| matches!(notice, Notice::Stop { .. })));
 }
 
+#[test]
 fn a_term_from_a_wiped_out_active_of_the_same_epoch_holds_back_grants() {
     let mut bench = with_two_pods();
     bench.put_lock(LOCK, agent_lock());
@@ -100,6 +108,74 @@ fn a_term_from_a_wiped_out_active_of_the_same_epoch_holds_back_grants() {
     bench.edit_pod("a", |pod| pod.terminated_agents = ["first".into()].into());
     bench.report(SessionId(1), Stance::Waiting);
     assert_eq!(holder(&bench), Some("b"));
+}
+
+fn a_lost_term_holds_back_a_second_slot_even_if_the_first_has_got_its_token() {
+    let mut bench = with_an_agent_holding();
+    bench.put_pod(ready_pod("lost"));
+    bench.put_lock(LOCK, LockSpec { slots: 2, ..agent_lock() });
+    let repeated = holding(&bench);
+    bench.connect(SessionId(1), LOCK, "lost", "second");
+    bench.report(SessionId(1), repeated);
+    bench.connect(SessionId(2), LOCK, "b", "third");
+    bench.report(SessionId(2), Stance::Waiting);
+    assert_eq!(bench.status(LOCK).terms.len(), 1);
+    bench.edit_pod("lost", |pod| pod.terminated_agents = ["second".into()].into());
+    bench.report(SessionId(2), Stance::Waiting);
+    assert_eq!(bench.status(LOCK).terms.len(), 2);
+}
+
+/// What the holder of the first term reports.
+fn holding(bench: &Bench) -> Stance {
+    let epoch = bench.lease().record.and_then(|record| record.epoch).expect("there is an active");
+    Stance::Holding { token: bench.status(LOCK).terms[0].token, epoch }
+}
+
+/// A standby's note, which says that the holder of the first term is at work.
+fn note_of_the_holder(bench: &Bench) -> Input {
+    let term = &bench.status(LOCK).terms[0];
+    let sighting = Sighting {
+        lock: LockId { namespace: "ns".into(), name: LOCK.into() },
+        pod: term.pod.clone(),
+        pod_uid: term.pod_uid.clone(),
+        agent: term.agent.clone().expect("an agent holds"),
+        token: term.token,
+        sent: bench.now().moment,
+    };
+    let note = Note { from: "standby".into(), request: None, pledge: None, sightings: vec![sighting] };
+    Input::Board(Some(vec![note]))
+}
+
+#[test]
+fn late_word_of_a_deleted_locks_holder_does_not_hold_back_its_successor() {
+    let mut bench = with_an_agent_holding();
+    let late = note_of_the_holder(&bench);
+    bench.delete_lock(LOCK);
+    bench.report(A, Stance::Idle);
+    bench.handle(Input::Disconnected(A));
+    bench.put_lock(LOCK, agent_lock());
+    bench.handle(late);
+    bench.connect(SessionId(1), LOCK, "b", "second");
+    bench.report(SessionId(1), Stance::Waiting);
+    assert_eq!(holder(&bench), Some("b"));
+}
+
+fn a_successors_quarantine_covers_a_namespace_that_is_listed_late() {
+    let mut bench = Bench::watching(&["ns", "other"]);
+    let passes_on = |bench: &mut Bench, token| {
+        bench.pass(SECOND);
+        let quarantine = bench.lease().record.and_then(|record| record.quarantine);
+        quarantine.expect("the Lease was missing").covers.includes(token)
+    };
+    // It was issued under the lost Lease, by a clock that is ahead of this one.
+    let inherited = Token(5_000_000);
+    bench.list("other");
+    assert!(passes_on(&mut bench, inherited));
+    bench.put_lock(LOCK, agent_lock());
+    bench.edit_lock(LOCK, |lock| lock.status.token = Some(inherited));
+    bench.list("ns");
+    assert!(passes_on(&mut bench, inherited));
+    assert!(!passes_on(&mut bench, inherited.plus(1)));
 }
 
 fn a_report_from_before_a_grant_does_not_release_it() {

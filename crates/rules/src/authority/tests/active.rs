@@ -50,11 +50,12 @@ fn tokens_rise_with_the_wall_clock_and_stay_within_the_ceiling() {
     ] {
         let (mut active, now) =
             (active(), Now { wall: Timestamp::from_millisecond(wall).unwrap(), ..now(0) });
-        assert_eq!(
-            [(); 2].map(|()| active.issue_token(now, ceiling.map(Token)).map(|it| it.0)),
-            expected,
-            "{name}"
-        );
+        let ceiling = ceiling.map(Token);
+        let issued = [(); 2].map(|()| {
+            let token = active.next_token(now, ceiling);
+            active.issue_token(now, token, ceiling).then_some(token.0)
+        });
+        assert_eq!(issued, expected, "{name}");
     }
 }
 

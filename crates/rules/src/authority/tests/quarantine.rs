@@ -10,6 +10,7 @@ fn a_quarantine_is_narrowed_only_for_successors() {
         ("no terms", EveryTerm, &[None], Below(Token(1000)), true),
         ("below the epoch", EveryTerm, &[Some(7)], Below(Token(1000)), true),
         ("above the epoch", EveryTerm, &[Some(2000), Some(7)], Below(Token(2001)), true),
+        ("listed again", EveryTerm, &[Some(7), Some(2000)], Below(Token(1000)), true),
         ("inherited", Below(Token(8)), &[Some(2000)], Below(Token(8)), false),
     ] {
         let mut quarantine = RunningQuarantine::new(at(0), Quarantine { covers, remaining: ms(10_000) });

@@ -91,7 +91,7 @@ fn a_refused_claim_is_tried_again_when_the_key_can_be_free() {
 #[test]
 fn a_claim_replaces_the_key_of_a_term_that_is_known_to_be_over() {
     let mut scene = Scene::new(Mode::Pod);
-    scene.parts.slots.spend(Token(7));
+    scene.spent("a", 7);
     assert_eq!(scene.claim(Ok(OtherTerm(Token(7), ms(300)))).sent(), "Claim(6s, Some(Token(7)))");
 }
 

@@ -102,6 +102,12 @@ impl Scene {
         self.holds("a", 0, 7)
     }
 
+    /// This active has ended such a term.
+    pub fn spent(&mut self, name: &str, token: i64) -> &mut Self {
+        let term = self.draft(name, 0, token);
+        self.run(|it, cx, _| it.slots.spend(cx.now.moment, &term))
+    }
+
     /// Pod a has term 7 from an earlier active.
     pub fn inherited(&mut self) -> &mut Self {
         let agent = (self.lock.spec.mode == Mode::Agent).then(|| "a".into());

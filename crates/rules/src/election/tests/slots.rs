@@ -1,4 +1,5 @@
 use super::*;
+use crate::Note;
 
 impl Scene {
     /// Status has only these terms, and this last token.
@@ -70,6 +71,31 @@ fn keys_are_renewed_three_times_a_lease_and_outlast_every_promise() {
         s.run(|it, cx, _| it.slots.renew_keys(cx));
         (s.sent(), when(s.parts.slots.renew_keys_at()))
     });
+}
+
+#[test]
+fn an_ended_term_is_remembered_while_word_of_it_can_still_come() {
+    fn then_many(s: &mut Scene) -> &mut Scene {
+        (8..24).fold(s, |s, token| s.spent("b", token))
+    }
+    fn on_the_board(s: &mut Scene) -> &mut Scene {
+        let session = s.says("a", HOLDING).parts.sessions.iter().next().unwrap();
+        let sightings = session.sighting(&lock(Mode::Agent).id).map(|(it, _)| it).into_iter().collect();
+        let note = Note { from: "standby".into(), request: None, pledge: None, sightings };
+        s.with(|s| drop(s.world.sightings.read(at(0), [&note].into_iter())))
+    }
+    let cases: &[Case<_>] = &[
+        ("just ended", |s| s, (true, Some(6000))),
+        ("one of the last", |s| s.at(6000), (true, None)),
+        ("of a busy lock", |s| then_many(s.at(1000)).at(5999), (true, Some(7000))),
+        ("of a busy lock, later", |s| then_many(s.at(1000)).at(6000), (false, Some(7000))),
+        ("left on the board", |s| then_many(on_the_board(s)).at(6000), (true, None)),
+    ];
+    for (name, arrange, expected) in cases {
+        let mut scene = Scene::new(Mode::Agent);
+        let s = arrange(scene.spent("a", 7)).run(|it, cx, lock| it.slots.forget_retired(cx, Some(lock)));
+        assert_eq!((s.parts.slots.is_spent(Token(7)), when(s.parts.slots.timer.take())), *expected, "{name}");
+    }
 }
 
 #[test]

@@ -26,8 +26,8 @@ impl RunningQuarantine {
     }
 
     /// Takes the highest token that is stored. The epoch alone would not do as the limit: with the Lease lost it
-    /// rests on the wall clock, and older terms may have higher tokens. Only the first call counts, since a later
-    /// list adds only this active's own terms.
+    /// rests on the wall clock, and older terms may have higher tokens. Only the first call counts, so that this
+    /// active's later terms stay out.
     pub fn narrow(&mut self, epoch: Epoch, highest_stored: Option<Token>) {
         if self.passed_on == Coverage::EveryTerm {
             let needed =

@@ -83,6 +83,11 @@ impl Granter {
         self.grant.as_ref().is_some_and(|grant| !matches!(grant.stage, Stage::Written(_)))
     }
 
+    /// The token of a grant that has sent its status write.
+    pub fn written_token(&self) -> Option<Token> {
+        self.grant.as_ref().filter(|_| !self.is_unwritten()).map(|grant| grant.token)
+    }
+
     pub fn obstacle(&self) -> Option<&KeyObstacle> {
         self.blocked.as_ref().map(|blocked| &blocked.0)
     }

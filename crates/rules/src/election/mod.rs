@@ -143,7 +143,7 @@ impl Election {
             self.disown_grants(cx);
         }
         if cx.may_decide() {
-            orphans::adopt(cx, lock, self.marks.marked(), &mut self.slots);
+            orphans::adopt(cx, lock, self.marks.marked(), self.granter.written_token(), &mut self.slots);
             self.hear_witnesses(cx, epoch, lock);
 
             // 2. Begin to end terms before looking for proof: one whose holder was never told then ends at once.
@@ -176,7 +176,7 @@ impl Election {
 
         // 5. Write to pods last, so that status gets the first permit. No grant waits for these writes.
         self.marks.write(cx, lock, &mut self.slots, &mut self.permits);
-        self.slots.forget_retired(cx, lock);
+        self.slots.forget_retired(cx, lock, &self.sessions);
     }
 
     fn settle_grant(&mut self, cx: &mut Context, lock: &Lock) {
@@ -350,7 +350,8 @@ impl Election {
     /// This session's report of a term that the stored status does not name.
     pub fn unnamed_holder(&self, lock: &LockId, session: SessionId) -> Option<Sighting> {
         let (sighting, _) = self.sessions.get(session)?.sighting(lock)?;
-        self.lock().is_none_or(|lock| !lock.status.names(Some(sighting.token))).then_some(sighting)
+        let mut named = self.lock().into_iter().flat_map(|lock| &lock.status.terms);
+        (!named.any(|term| sighting.is_of(term.token, term.agent.as_ref()))).then_some(sighting)
     }
 
     /// Keeps the pod index in step with the lock that is about to be set.

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use tenure_protocol::{PodName, rule};
+use tenure_protocol::{PodName, Token, rule};
 
 use super::slots::Slots;
 use super::term::Term;
@@ -13,9 +13,19 @@ use crate::eligibility::waits_for_proof;
 use crate::{Label, Life, Lock, Pod, Record};
 
 /// Adds a term for each of the `marked` pods that no known term explains.
-pub fn adopt(cx: &mut Context, lock: Option<&Lock>, marked: &[PodName], slots: &mut Slots) {
+///
+/// `written` is the token of a grant whose status write may land at any time. It outdates older records as if it
+/// had: a record that appears only now has landed late, and its term was waited out before that grant began.
+pub fn adopt(
+    cx: &mut Context,
+    lock: Option<&Lock>,
+    marked: &[PodName],
+    written: Option<Token>,
+    slots: &mut Slots,
+) {
+    let over_up_to = slots.last_in_status().max(rule!("written-grant-outdates-a-late-record", written));
     let pods = marked.iter().filter_map(|name| cx.pods.get(name));
-    let mut found: Vec<_> = pods.filter_map(|pod| unknown_term(cx, lock, pod, slots)).collect();
+    let mut found: Vec<_> = pods.filter_map(|pod| unknown_term(cx, lock, pod, over_up_to, slots)).collect();
     found.sort_by_key(|term| Reverse(term.token()));
     for mut term in found {
         // A later term in the same slot shows that this one is over.
@@ -26,7 +36,13 @@ pub fn adopt(cx: &mut Context, lock: Option<&Lock>, marked: &[PodName], slots: &
     }
 }
 
-fn unknown_term(cx: &Context, lock: Option<&Lock>, pod: &Pod, slots: &Slots) -> Option<Term> {
+fn unknown_term(
+    cx: &Context,
+    lock: Option<&Lock>,
+    pod: &Pod,
+    over_up_to: Option<Token>,
+    slots: &Slots,
+) -> Option<Term> {
     let mark = cx.mark_of(pod)?;
     let record = mark.record.as_deref().filter(|record| record.pod_uid == pod.uid);
     let known = slots.occupant_on(&pod.uid);
@@ -40,7 +56,7 @@ fn unknown_term(cx: &Context, lock: Option<&Lock>, pod: &Pod, slots: &Slots) -> 
     }
     let is_over = |record: &Record| {
         slots.all().any(|term| *term.pod_uid() == pod.uid && term.token() == record.token)
-            || (record.token.is_some() && record.token <= slots.last_in_status())
+            || (record.token.is_some() && record.token <= over_up_to)
     };
     if let Some(record) = record.filter(|record| rule!("recorded-terms-are-adopted", !is_over(record))) {
         return Some(Term::from_record(cx, pod, record));

@@ -140,6 +140,13 @@ impl Sessions {
         self.iter().filter(|session| session.is_waiting())
     }
 
+    /// Every report of a term that has reached this replica, directly or through another, and when it did.
+    pub fn sightings<'a>(&'a self, cx: &Context<'a>) -> impl Iterator<Item = (Sighting, Moment)> + use<'a> {
+        let id = cx.id;
+        let direct = self.iter().filter_map(move |session| session.sighting(id));
+        direct.chain(cx.sightings.relayed(id).iter().cloned())
+    }
+
     pub fn len(&self) -> usize {
         self.all.len()
     }

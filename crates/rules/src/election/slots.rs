@@ -65,7 +65,7 @@ impl Slots {
         cx.authority.next_token(cx.now).max(above_own).unwrap_or(Token::FIRST)
     }
 
-    /// Takes a grant that was given up.
+    /// Remembers a grant that was given up.
     pub fn spend(&mut self, now: Moment, term: &Term) {
         self.spent.add(now, term);
     }
@@ -186,7 +186,7 @@ impl Slots {
     }
 
     /// Forgets the retired terms that nothing stored names any more.
-    pub fn forget_retired(&mut self, cx: &Context, lock: Option<&Lock>) {
+    pub fn forget_retired(&mut self, cx: &Context, lock: Option<&Lock>, sessions: &Sessions) {
         debug_assert!(
             self.all().all(|term| !matches!(term.phase(), Phase::Stopped(_))),
             "{}: a stopped term still has its slot",
@@ -194,7 +194,7 @@ impl Slots {
         );
         let named = |term: &Term| lock.is_some_and(|lock| lock.status.names(term.token()));
         self.terms.retain(|term| term.occupies_slot() || named(term) || term.is_recorded(cx));
-        self.spent.forget_old(cx, &mut self.timer);
+        self.spent.forget_old(cx, sessions, &mut self.timer);
     }
 
     /// Drops everything, and leaves the keys to the next active.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tenure_protocol::{AgentId, Moment, Token};
 
+use super::sessions::Sessions;
 use super::term::Term;
 use super::timer::Timer;
 use crate::Sighting;
@@ -12,7 +13,7 @@ use crate::context::Context;
 
 /// More than the grants that can fail within the life of one grant's key.
 const ALWAYS_KEPT: usize = 16;
-/// Several times what a standby takes to pass a report on. A later one only holds grants back, for up to a lease.
+/// Several times what a standby takes to pass a report on. A later one can count as a witness, which is safe.
 const REPORT_DELAY: Duration = Duration::from_secs(6);
 
 /// Oldest first.
@@ -40,12 +41,12 @@ impl Spent {
     }
 
     /// The timer also keeps a deleted lock's election, and so this memory, for a new lock of the same name.
-    pub fn forget_old(&mut self, cx: &Context, timer: &mut Timer) {
+    pub fn forget_old(&mut self, cx: &Context, sessions: &Sessions, timer: &mut Timer) {
         let is_recent = |ended: &Ended| cx.now.moment < ended.at + REPORT_DELAY;
-        // A replica that dies leaves its last note on the board.
-        let is_on_the_board = |ended: &Ended| cx.sightings.relayed(cx.id).iter().any(|(it, _)| ended.is(it));
+        // An agent that hangs leaves its last report standing, and a replica that dies its last note.
+        let is_reported = |ended: &Ended| sessions.sightings(cx).any(|(it, _)| ended.is(&it));
         let older = ..self.0.len().saturating_sub(ALWAYS_KEPT);
-        self.0.extract_if(older, |ended| !is_recent(ended) && !is_on_the_board(ended)).for_each(drop);
+        self.0.extract_if(older, |ended| !is_recent(ended) && !is_reported(ended)).for_each(drop);
         match self.0.last().filter(|newest| is_recent(newest)) {
             Some(newest) => timer.set(newest.at + REPORT_DELAY),
             None => self.0.shrink_to_fit(),

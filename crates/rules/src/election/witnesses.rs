@@ -57,8 +57,7 @@ impl Witnesses {
             let is_lost = |(it, at): &(Sighting, Moment)| {
                 rule!("witness-holds-back-grants", now < *at + silence) && !slots.explains(it)
             };
-            let direct = sessions.iter().filter_map(|session| session.sighting(cx.id));
-            let lost = direct.chain(cx.sightings.relayed(cx.id).iter().cloned()).filter(is_lost);
+            let lost = sessions.sightings(cx).filter(is_lost);
             for (sighting, at) in lost.take(MOST_WITNESSES).filter(|(it, _)| !has_stopped(cx, sessions, it)) {
                 self.hear(now, sighting, at);
             }

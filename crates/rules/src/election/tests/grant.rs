@@ -13,13 +13,13 @@ impl Scene {
     }
 
     /// Begins a grant unless one is in progress, and answers its claim.
-    fn claim(&mut self, reply: Result<KeyReply, StoreFault>) -> &mut Self {
+    pub fn claim(&mut self, reply: Result<KeyReply, StoreFault>) -> &mut Self {
         self.advance();
         let token = self.parts.granter.term().unwrap().token().unwrap();
         self.then().run(move |it, cx, _| _ = it.granter.key_claimed(cx, token, &reply, &mut it.slots))
     }
 
-    fn written(&mut self) -> &mut Self {
+    pub fn written(&mut self) -> &mut Self {
         self.claim(Ok(Taken)).run(|it, _, lock| it.granter.written(lock.version))
     }
 }

@@ -120,7 +120,9 @@ impl Scene {
     }
 
     pub fn find_orphans(&mut self) -> &mut Self {
-        self.run(|it, cx, lock| orphans::adopt(cx, Some(lock), it.marks.marked(), &mut it.slots))
+        self.run(|it, cx, lock| {
+            orphans::adopt(cx, Some(lock), it.marks.marked(), it.granter.written_token(), &mut it.slots)
+        })
     }
 
     pub fn ending(&mut self) -> &mut Self {

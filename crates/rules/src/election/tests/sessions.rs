@@ -105,6 +105,23 @@ fn a_witness_is_heeded_until_it_has_stopped_or_patience_runs_out() {
 }
 
 #[test]
+fn a_standby_passes_on_every_holder_that_status_does_not_name() {
+    let cases: &[Case<_>] = &[
+        ("named", |s| s.inherited(), false),
+        ("not named", |s| s, true),
+        (
+            "another has its token",
+            |s| s.inherited().with(|s| s.lock.status.terms[0].agent = Some("b".into())),
+            true,
+        ),
+    ];
+    check(Mode::Agent, cases, |s| {
+        s.parts.lock = Some(s.lock.clone().into());
+        s.says("a", HOLDING).parts.unnamed_holder(&lock(Mode::Agent).id, SessionId(b'a'.into())).is_some()
+    });
+}
+
+#[test]
 fn a_waiter_hears_its_obstacle_once_and_not_before_the_cache_can_have_caught_up() {
     let cases: &[Case<_>] = &[
         ("free", |s| s, ("", None)),

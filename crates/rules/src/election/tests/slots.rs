@@ -1,5 +1,5 @@
 use super::*;
-use crate::Note;
+use crate::{KeyReply, Note};
 
 impl Scene {
     /// Status has only these terms, and this last token.
@@ -82,18 +82,20 @@ fn an_ended_term_is_remembered_while_word_of_it_can_still_come() {
         let session = s.says("a", HOLDING).parts.sessions.iter().next().unwrap();
         let sightings = session.sighting(&lock(Mode::Agent).id).map(|(it, _)| it).into_iter().collect();
         let note = Note { from: "standby".into(), request: None, pledge: None, sightings };
-        s.with(|s| drop(s.world.sightings.read(at(0), [&note].into_iter())))
+        s.says("a", Idle).with(|s| drop(s.world.sightings.read(at(0), [&note].into_iter())))
     }
     let cases: &[Case<_>] = &[
         ("just ended", |s| s, (true, Some(6000))),
         ("one of the last", |s| s.at(6000), (true, None)),
         ("of a busy lock", |s| then_many(s.at(1000)).at(5999), (true, Some(7000))),
         ("of a busy lock, later", |s| then_many(s.at(1000)).at(6000), (false, Some(7000))),
+        ("its agent hangs", |s| then_many(s.says("a", HOLDING)).at(6000), (true, None)),
         ("left on the board", |s| then_many(on_the_board(s)).at(6000), (true, None)),
     ];
     for (name, arrange, expected) in cases {
         let mut scene = Scene::new(Mode::Agent);
-        let s = arrange(scene.spent("a", 7)).run(|it, cx, lock| it.slots.forget_retired(cx, Some(lock)));
+        let s = arrange(scene.spent("a", 7))
+            .run(|it, cx, lock| it.slots.forget_retired(cx, Some(lock), &it.sessions));
         assert_eq!((s.parts.slots.is_spent(Token(7)), when(s.parts.slots.timer.take())), *expected, "{name}");
     }
 }
@@ -105,6 +107,8 @@ fn marks_that_no_term_explains_are_waited_out() {
         ("a known term", |s| s.held().recorded().labelled("a"), "a7"),
         ("over by status", |s| s.stored(&[], 7).old_record("b", 7), ""),
         ("over by a later record", |s| s.old_record("a", 7).old_record("b", 8), "b8 ending"),
+        ("over by a written grant", |s| s.written().old_record("b", 7), ""),
+        ("before the grant is written", |s| s.claim(Ok(KeyReply::Taken)).old_record("b", 7), "b7 ending"),
         ("a copied record", |s| s.old_record("b", 7).pod("b", |it| it.uid = "copy".into()), ""),
         ("a newer record", |s| s.old_record("b", 7).find_orphans().old_record("b", 8), "b8 ending"),
         ("a label", |s| s.labelled("b").find_orphans(), "b stray ending"),

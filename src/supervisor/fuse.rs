@@ -182,13 +182,18 @@ mod tests {
         // SAFETY: `attach` neither allocates nor locks.
         unsafe { command.arg("18").process_group(0).pre_exec(prepare) };
 
-        let mut deadline = clock::moment() + validity;
+        let began = clock::moment();
+        // It must not run out before it is attached, however slowly the command starts.
+        let mut deadline = began + Duration::from_secs(5);
         fuse.light_until(deadline);
+        // A delay while an attempt begins makes it time out early by as much.
+        let mut slowest_step = clock::moment().since(began);
         let mut work = command.spawn()?;
-        let renewed_until = deadline + Duration::from_secs(13);
-        while deadline < renewed_until && work.try_wait()?.is_none() {
-            let later = clock::moment() + validity;
+        while clock::moment() < began + Duration::from_secs(13) && work.try_wait()?.is_none() {
+            let now = clock::moment();
+            let later = now + validity;
             fuse.burn_until(later);
+            slowest_step = slowest_step.max(clock::moment().since(now));
             // On a busy machine, that renewal may have come too late.
             if clock::moment() >= deadline {
                 break;
@@ -197,7 +202,10 @@ mod tests {
             std::thread::sleep(Duration::from_millis(50));
         }
         let was_killed = work.wait()?.signal() == Some(libc::SIGKILL);
-        assert!(clock::until(deadline) < Duration::from_millis(50), "killed before the deadline");
+        assert!(
+            clock::until(deadline) < slowest_step + Duration::from_millis(50),
+            "killed before the deadline"
+        );
         assert_eq!(was_killed, KernelVersion::current()? >= KernelVersion::new(6, 15, 0));
         fuse.burn_until(deadline);
         assert_eq!(fuse.put_out(), was_killed);

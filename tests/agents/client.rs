@@ -30,7 +30,7 @@ async fn a_term_excludes_others_until_it_is_released() -> Result<()> {
         && observer.changed().await
     {}
     let token = first.token();
-    world.request_handover(LOCK, &token.to_string()).await?;
+    world.hand_over(LOCK, &token.to_string()).await?;
     assert_eq!(first.stopping().await, Stop::Requested(Cause::Handover));
     assert!(!waiting.is_finished());
     let again = first.requeue();

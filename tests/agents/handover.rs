@@ -14,11 +14,11 @@ async fn a_planned_handover_drains_the_holder_which_restarts_when_it_wins_again(
     let world = World::start().await?;
     let (a, first) = world.holder("a", &[], DRAINS).await?;
     let (_b, _c) = (world.waiter("b").await?, world.waiter("c").await?);
-    world.request_handover(LOCK, &format!("{}:c", first.token)).await?;
+    world.hand_over(LOCK, &format!("{}:c", first.token)).await?;
     let second = world.takes_over("c").await?;
     assert!(a.log().contains("drained"), "{}", a.log());
     a.wait_for_log("is held").await?;
-    world.request_handover(LOCK, &format!("{}:a", second.token)).await?;
+    world.hand_over(LOCK, &format!("{}:a", second.token)).await?;
     world.takes_over("a").await?;
     assert!(world.marks()?.iter().all(|mark| mark.pod != "b"));
     Ok(())

@@ -135,6 +135,8 @@ async fn a_pod_webhook_that_is_down_shows_in_status_and_blocks_no_handover() -> 
 async fn a_label_that_lands_long_after_its_deadline_never_stands_beside_the_next_holders() -> Result<()> {
     const LATE: Duration = Duration::from_secs(20);
     let world = World::proxied().await?;
+    // The default lease need not outlast a restart of the only replica.
+    world.patch_lock(LOCK, json!({"leaseDurationSeconds": 30})).await?;
     let (requests, mut first) = (&world.controllers[0].faults().requests, true);
     requests.set(move |call| match call.writes("/pods/a") && (!first || call.body.contains(r#""held""#)) {
         true if std::mem::take(&mut first) => Verdict::Delay(LATE),
@@ -148,7 +150,7 @@ async fn a_label_that_lands_long_after_its_deadline_never_stands_beside_the_next
     };
     world.eventually("the label to be on its way", sent).await?;
     a.terminate().await?;
-    world.takes_over("b").await?;
+    world.carries_on(&world.takes_over("b").await?).await?;
 
     // A successor knows nothing of that request.
     world.controllers[0].process.restart()?;

@@ -112,7 +112,7 @@ async fn a_sidecar_releases_only_after_the_last_validity_that_it_gave_out() -> R
 
     let token = world.wait_for_holder(LOCK, "a").await?.token;
     let valid_until = validity(a.address).await?;
-    world.request_handover(LOCK, &token.to_string()).await?;
+    world.hand_over(LOCK, &token.to_string()).await?;
     b.names("b").await?;
     assert!(Instant::now() >= valid_until);
 
@@ -165,7 +165,7 @@ async fn run_serves_the_endpoints_and_readers_that_never_read_hold_nothing_up() 
     world.eventually("one stream too many to be refused", refused).await?;
 
     let valid_until = validity(address).await?;
-    world.request_handover(LOCK, &first.token.to_string()).await?;
+    world.hand_over(LOCK, &first.token.to_string()).await?;
     world.takes_over("b").await?;
     assert!(Instant::now() >= valid_until);
     a.wait_until("it named b", async || names(address, "b").await).await

@@ -14,7 +14,7 @@ use procfs::KernelVersion;
 use procfs::process::Process;
 use tenure_lab::scratch_dir;
 
-use crate::world::{LOCK, World, exits, wrapped};
+use crate::world::{LOCK, World, exits, is_dead, wrapped};
 
 #[tokio::test]
 async fn a_standby_leaves_on_any_signal_once_its_pod_is_being_deleted() -> Result<()> {
@@ -52,7 +52,7 @@ async fn a_handover_sends_the_chosen_stop_signal() -> Result<()> {
     let script = "trap '' TERM; trap 'echo graceful; exit' RTMIN+3; work";
     let (a, mark) = world.holder("a", &["--stop-signal=SIGRTMIN+3", "--stop-timeout=1h"], script).await?;
     let _b = world.waiter("b").await?;
-    world.request_handover(LOCK, &mark.token.to_string()).await?;
+    world.hand_over(LOCK, &mark.token.to_string()).await?;
     world.takes_over("b").await?;
     a.wait_for_log("graceful").await.map(drop)
 }
@@ -61,13 +61,14 @@ async fn a_handover_sends_the_chosen_stop_signal() -> Result<()> {
 async fn a_full_standard_error_delays_neither_a_release_nor_an_exit() -> Result<()> {
     // Longer than the test waits, so the lock can move only by a release.
     let world = World::with(serde_json::json!({"leaseDurationSeconds": 600}), |launcher| launcher).await?;
-    let script = "timeout 1 cat /dev/zero >&2; work";
+    // It fails once the pipe is full.
+    let script = "dd if=/dev/zero of=unread bs=4096 oflag=nonblock 2>/dev/null; work";
     let command = world.command("a", &world.pod("a").await?, &[], script);
     let unread = r#"mkfifo unread && exec "$@" 2<>unread"#;
     let a = world.spawn("a", wrapped(&["sh", "-c", unread, "sh"], &command))?;
     let mark = world.works("a").await?;
     let _b = world.waiter("b").await?;
-    world.request_handover(LOCK, &mark.token.to_string()).await?;
+    world.hand_over(LOCK, &mark.token.to_string()).await?;
     world.takes_over("b").await?;
     a.signal(Signal::SIGTERM)?;
     exits(&a, 143).await
@@ -88,9 +89,14 @@ fn run_and_keeper(run: &tenure_lab::Process) -> Result<[Pid; 2]> {
     Ok([run.pid(), Pid::from_raw(keeper.cast_signed())])
 }
 
-/// `None` once the process has been reaped.
-fn state(pid: Pid) -> Option<char> {
-    Some(Process::new(pid.as_raw()).and_then(|process| process.stat()).ok()?.state)
+/// `run` goes first, since it would wake a stopped keeper.
+fn freeze(run_and_keeper: [Pid; 2]) -> nix::Result<()> {
+    run_and_keeper.iter().try_for_each(|pid| kill(*pid, Signal::SIGSTOP))
+}
+
+/// The keeper goes first, since `run` could reap it before its turn.
+fn thaw(run_and_keeper: [Pid; 2]) -> nix::Result<()> {
+    run_and_keeper.iter().rev().try_for_each(|pid| kill(*pid, Signal::SIGCONT))
 }
 
 #[tokio::test]
@@ -101,13 +107,12 @@ async fn from_linux_6_15_the_work_is_killed_in_time_even_if_its_agent_never_runs
     // The first fuse is replaced after 30 s.
     world.term_lasts(LOCK, &world.wait_for_holder(LOCK, "a").await?, Duration::from_secs(33)).await?;
     let agent = run_and_keeper(&a)?;
-    agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGSTOP))?;
+    freeze(agent)?;
     world.wait_for_holder(LOCK, "b").await?;
     let workers: BTreeSet<_> = world.marks()?.iter().filter(|it| it.pod == "a").map(|it| it.pid).collect();
-    // A killed worker is a zombie, unless its parent has reaped it while dying too.
-    let are_dead: Vec<_> = workers.into_iter().map(|pid| matches!(state(pid), None | Some('Z'))).collect();
-    let agent_states = agent.map(state);
-    agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGCONT))?;
+    let are_dead: Vec<_> = workers.into_iter().map(is_dead).collect();
+    let agent_states = agent.map(|pid| Some(Process::new(pid.as_raw()).ok()?.stat().ok()?.state));
+    thaw(agent)?;
     assert_eq!(agent_states, [Some('T'); 2], "the agent must not have been able to kill");
     assert_eq!(are_dead, [KernelVersion::current()? >= KernelVersion::new(6, 15, 0); 2]);
     exits(&a, 76).await
@@ -143,9 +148,9 @@ async fn an_agent_that_keeps_being_held_up_kills_its_work_early_and_says_why() -
     let agent = run_and_keeper(&a)?;
     // Each delay is far shorter than the lease, but three times it is not.
     let hold_up = async || {
-        agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGSTOP))?;
+        freeze(agent)?;
         tokio::time::sleep(Duration::from_millis(4500)).await;
-        agent.iter().try_for_each(|pid| kill(*pid, Signal::SIGCONT))
+        thaw(agent)
     };
     hold_up().await?;
     world.carries_on(&mark).await?;

@@ -7,7 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::kill;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tenure::agent::{Client, Config};
 use tenure_lab::{Controllers, Credentials, Lab, Launcher, Process};
@@ -131,14 +132,14 @@ impl World {
         self.eventually(&format!("{pod} to work"), fresh).await?
     }
 
-    /// Waits until `pod` works. By then every process that worked under an older term of its slot must be gone.
+    /// Waits until `pod` works. By then every process that worked under an older term of its slot must be dead.
     pub async fn takes_over(&self, pod: &str) -> Result<Mark> {
         let new = self.works(pod).await?;
         let marks = self.marks()?;
         let mut old = marks.iter().filter(|mark| mark.slot == new.slot && mark.token < new.token).peekable();
         ensure!(old.peek().is_some(), "nobody worked before {pod}");
         for mark in old {
-            ensure!(kill(mark.pid, None).is_err(), "{mark:?} has outlived its term");
+            ensure!(is_dead(mark.pid), "{mark:?} has outlived its term");
         }
         Ok(new)
     }
@@ -177,6 +178,14 @@ impl World {
         }
         Ok(())
     }
+}
+
+/// Whether it can do no more work. A killed process may wait for the CPU to die, and then to be reaped.
+pub fn is_dead(pid: Pid) -> bool {
+    let Ok(status) = procfs::process::Process::new(pid.as_raw()).and_then(|it| it.status()) else {
+        return kill(pid, None).is_err();
+    };
+    status.state.starts_with(['Z', 'X']) || status.shdpnd & (1 << (Signal::SIGKILL as u8 - 1)) != 0
 }
 
 /// Waits for the end of `process`, which must have this exit code.

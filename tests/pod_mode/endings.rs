@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kube::ResourceExt;
 use serde_json::json;
 use tenure::api::{Reason, TermState, TermStatus};
@@ -81,19 +81,28 @@ async fn a_holder_with_files_is_replaced_only_a_lease_after_its_kubelet_has_take
 {
     let (scene, _controllers, mut term, _beat) = held_by_a_pod_with_files().await?;
     let before = scene.sync_pod("a").await?.spec.and_then(|spec| spec.tolerations).unwrap_or_default();
-    for _ in 0..2 {
-        scene.request_handover(LOCK, &term.token.to_string()).await?;
+    for node_is_unready in [true, false] {
+        scene.hand_over(LOCK, &term.token.to_string()).await?;
         scene.says(Reason::AwaitingProof, &["until its kubelet takes up the change"]).await?;
         scene.grants_nothing_after(&term).await?;
-        // A kubelet whose network plugin is down reports the generation, and leaves the files as they are.
-        scene.set_node_ready(&scene.node, false).await?;
-        scene.sync_pod("a").await?;
-        scene.grants_nothing_after(&term).await?;
+        let is_nudged = async || {
+            let pod = scene.pods().get("a").await?;
+            ensure!(pod.metadata.generation > pod.status.and_then(|status| status.observed_generation));
+            Ok(())
+        };
+        scene.eventually("the pod's generation to rise", is_nudged).await?;
+        if node_is_unready {
+            // A kubelet whose network plugin is down reports the generation, and leaves the files as they are.
+            scene.set_node_ready(&scene.node, false).await?;
+            scene.sync_pod("a").await?;
+            scene.grants_nothing_after(&term).await?;
+        }
         let synced = Instant::now();
         scene.set_node_ready(&scene.node, true).await?;
+        scene.sync_pod("a").await?;
         let second = scene.leader("b").await?;
         assert!(synced.elapsed() >= LEASE);
-        scene.request_handover(LOCK, &second.token.to_string()).await?;
+        scene.hand_over(LOCK, &second.token.to_string()).await?;
         term = scene.leader("a").await?;
     }
     let after = scene.pods().get("a").await?.spec.and_then(|spec| spec.tolerations).unwrap_or_default();

@@ -16,11 +16,11 @@ async fn the_annotation_hands_the_lock_over_once() -> Result<()> {
     let (scene, _controllers, first) = Scene::held(json!({})).await?;
     let _beat = scene.keep_beating(&scene.node);
     let asked = Instant::now();
-    scene.request_handover(LOCK, &first.token.to_string()).await?;
+    scene.hand_over(LOCK, &first.token.to_string()).await?;
     let second = scene.leader("b").await?;
     assert!(asked.elapsed() >= LEASE);
 
-    scene.request_handover(LOCK, &format!("{}:c", second.token)).await?;
+    scene.hand_over(LOCK, &format!("{}:c", second.token)).await?;
     let third = scene.leader("c").await?;
 
     // As a GitOps tool would put an old request back.

@@ -74,7 +74,8 @@ async fn the_next_controller_finishes_a_move_that_stopped_between_two_labels() -
 
 #[tokio::test]
 async fn a_label_that_arrives_after_its_term_has_ended_is_not_applied() -> Result<()> {
-    const LATE: Duration = Duration::from_secs(4);
+    // Well after the successor has granted.
+    const LATE: Duration = Duration::from_secs(12);
     let scene = Scene::start().await?;
     let settings = json!({"podMode": {"takeover": "Immediate"}});
     let (controllers, _) = scene.hold(scene.controllers().proxied(), settings).await?;

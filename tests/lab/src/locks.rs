@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Event;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
@@ -32,11 +32,30 @@ impl Lab {
 
     /// Sets the handover annotation to `request`.
     pub async fn request_handover(&self, name: &str, request: &str) -> Result<DistributedLock> {
-        self.merge_into_lock(
-            name,
-            json!({"metadata": {"annotations": {names::HANDOVER_ANNOTATION: request}}}),
-        )
-        .await
+        self.annotate_handover(name, Some(request)).await
+    }
+
+    /// Requests a handover, and waits until it has begun. A stall of the machine can look like an outage of Redis,
+    /// so that refusal is answered as it advises: by asking again.
+    pub async fn hand_over(&self, name: &str, request: &str) -> Result<()> {
+        let token = request.split(':').next();
+        let begun = async || {
+            let status = self.status(name).await?;
+            let is_old = |term: &TermStatus| Some(term.token.to_string().as_str()) == token;
+            if !status.terms.iter().any(|term| is_old(term) && term.state == TermState::Active) {
+                return Ok(());
+            }
+            let retracts =
+                status.refused_handover.is_some_and(|it| it.message.starts_with("Redis is unavailable"));
+            self.annotate_handover(name, (!retracts).then_some(request)).await?;
+            bail!("the term is still active")
+        };
+        self.eventually(&format!("the handover {request} to begin"), begun).await
+    }
+
+    async fn annotate_handover(&self, name: &str, request: Option<&str>) -> Result<DistributedLock> {
+        let annotations = json!({names::HANDOVER_ANNOTATION: request});
+        self.merge_into_lock(name, json!({"metadata": {"annotations": annotations}})).await
     }
 
     async fn merge_into_lock(&self, name: &str, patch: Value) -> Result<DistributedLock> {

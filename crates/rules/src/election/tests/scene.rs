@@ -121,7 +121,7 @@ impl Scene {
 
     pub fn find_orphans(&mut self) -> &mut Self {
         self.run(|it, cx, lock| {
-            orphans::adopt(cx, Some(lock), it.marks.marked(), it.granter.written_token(), &mut it.slots)
+            orphans::adopt(cx, Some(lock), it.marks.marked(), it.granter.written_token(), &mut it.slots);
         })
     }
 

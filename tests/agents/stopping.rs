@@ -106,10 +106,10 @@ async fn from_linux_6_15_the_work_is_killed_in_time_even_if_its_agent_never_runs
     let _b = world.waiter("b").await?;
     // The first fuse is replaced after 30 s.
     world.term_lasts(LOCK, &world.wait_for_holder(LOCK, "a").await?, Duration::from_secs(33)).await?;
+    let workers: BTreeSet<_> = world.marks()?.iter().map(|mark| mark.pid).collect();
     let agent = run_and_keeper(&a)?;
     freeze(agent)?;
     world.wait_for_holder(LOCK, "b").await?;
-    let workers: BTreeSet<_> = world.marks()?.iter().filter(|it| it.pod == "a").map(|it| it.pid).collect();
     let are_dead: Vec<_> = workers.into_iter().map(is_dead).collect();
     let agent_states = agent.map(|pid| Some(Process::new(pid.as_raw()).ok()?.stat().ok()?.state));
     thaw(agent)?;

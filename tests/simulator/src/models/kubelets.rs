@@ -117,7 +117,6 @@ impl World {
             }
             (Some(_), Container::Waiting | Container::Crashed) => sandbox.container = Container::Finished,
             (Some(_), Container::Finished) => self.within(800 * MS, move |world| world.remove_pod(index)),
-            // A label change never reaches the file of a terminating pod.
             (_, Container::Stopping) => {}
             (None, Container::Waiting) => {
                 self.project_labels(index);
@@ -125,6 +124,10 @@ impl World {
             }
             (None, _) if sandbox.has_files => self.take_up_change(index),
             (None, _) => self.project_labels(index),
+        }
+        if self.sandboxes[index].container == Container::Stopping {
+            self.report_generation(index);
+            self.project_labels(index);
         }
         let sandbox = &self.sandboxes[index];
         let life = match sandbox.container {
@@ -139,16 +142,22 @@ impl World {
 
     /// The kubelet reports the generation first, and rewrites the files afterwards.
     fn take_up_change(&mut self, index: usize) {
-        self.edit_pod(index, |pod| {
-            pod.files.iter_mut().for_each(|files| files.synced = Some(files.generation));
-        });
+        self.report_generation(index);
         let outage = self.nodes[self.sandboxes[index].node].unready_until.saturating_sub(self.now);
         let delay = outage + self.dice.up_to(DELIVERY);
         self.after(delay, move |world| world.project_labels(index));
     }
 
+    fn report_generation(&mut self, index: usize) {
+        self.edit_pod(index, |pod| {
+            pod.files.iter_mut().for_each(|files| files.synced = Some(files.generation));
+        });
+    }
+
     fn project_labels(&mut self, index: usize) {
-        if self.sandboxes[index].object.as_ref().is_none_or(|pod| pod.terminating.is_some()) {
+        let Sandbox { object, has_files, .. } = &self.sandboxes[index];
+        // A label change never reaches the file of a terminating pod. It does reach that pod's own watch.
+        if object.as_ref().is_none_or(|pod| *has_files && pod.terminating.is_some()) {
             return;
         }
         for lock in 0..self.plans.len() {

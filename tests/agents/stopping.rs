@@ -1,6 +1,5 @@
 //! What could keep `run` from stopping in time: unusual signals, a full standard error, and a lack of CPU.
 
-use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
@@ -106,7 +105,7 @@ async fn from_linux_6_15_the_work_is_killed_in_time_even_if_its_agent_never_runs
     let _b = world.waiter("b").await?;
     // The first fuse is replaced after 30 s.
     world.term_lasts(LOCK, &world.wait_for_holder(LOCK, "a").await?, Duration::from_secs(33)).await?;
-    let workers: BTreeSet<_> = world.marks()?.iter().map(|mark| mark.pid).collect();
+    let workers = world.workers()?;
     let agent = run_and_keeper(&a)?;
     freeze(agent)?;
     world.wait_for_holder(LOCK, "b").await?;

@@ -18,7 +18,7 @@ async fn stubborn_holder(world: &World, flags: &[&str], main: &str) -> Result<(P
 
 async fn all_are_working(world: &World) -> Result<()> {
     let all = async || {
-        let workers: std::collections::BTreeSet<_> = world.marks()?.iter().map(|mark| mark.pid).collect();
+        let workers = world.workers()?;
         ensure!(workers.len() == 3, "only {workers:?} are");
         Ok(())
     };
@@ -39,7 +39,7 @@ async fn when_the_command_is_killed_its_daemons_are_gone_before_the_release() ->
     let world = World::start().await?;
     let (a, _b) = stubborn_holder(&world, &[], "wait").await?;
     kill(first_child(first_child(a.pid())?)?, Signal::SIGKILL)?;
-    world.takes_over("b").await?;
+    world.takes_over_on_release("b").await?;
     exits(&a, 137).await?;
     world.one_term_ended("Released").await
 }
@@ -49,7 +49,7 @@ async fn a_tree_that_ignores_sigterm_is_killed_at_the_stop_timeout() -> Result<(
     let world = World::start().await?;
     let (a, _b) = stubborn_holder(&world, &["--stop-timeout=1s"], "wait").await?;
     a.signal(Signal::SIGTERM)?;
-    world.takes_over("b").await?;
+    world.takes_over_on_release("b").await?;
     exits(&a, 137).await?;
     world.one_term_ended("Released").await
 }
@@ -61,7 +61,7 @@ async fn the_children_of_a_shell_that_dies_of_sigterm_get_their_drain() -> Resul
         world.holder("a", &[], "(trap 'sleep 0.5; mark; echo drained; exit' TERM; work) & wait").await?;
     let _b = world.waiter("b").await?;
     a.signal(Signal::SIGTERM)?;
-    world.takes_over("b").await?;
+    world.takes_over_on_release("b").await?;
     exits(&a, 143).await?;
     assert!(a.log().contains("drained"), "{}", a.log());
     Ok(())
@@ -114,7 +114,7 @@ async fn run_wakes_a_stopped_keeper_and_kills_the_tree_of_a_dead_one() -> Result
     };
     world.eventually("the keeper to be woken", awake).await?;
     kill(keeper, Signal::SIGKILL)?;
-    world.takes_over("b").await?;
+    world.takes_over_on_release("b").await?;
     exits(&a, 1).await?;
     world.one_term_ended("Released").await
 }

@@ -1,5 +1,6 @@
 //! A lab with controllers, one Agent lock, and a history that its work writes.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -120,6 +121,11 @@ impl World {
         history::read(&self.history)
     }
 
+    /// Every process that has made a mark.
+    pub fn workers(&self) -> Result<BTreeSet<Pid>> {
+        Ok(self.marks()?.iter().map(|mark| mark.pid).collect())
+    }
+
     /// Waits until `pod` makes another mark.
     pub async fn works(&self, pod: &str) -> Result<Mark> {
         let seen = self.marks()?.len();
@@ -134,26 +140,34 @@ impl World {
 
     /// Waits until `pod` works. By then every process that worked under an older term of its slot must be dead.
     pub async fn takes_over(&self, pod: &str) -> Result<Mark> {
+        self.works_after(pod, is_dead).await
+    }
+
+    /// The same after a release, which comes only once those processes have been reaped too.
+    pub async fn takes_over_on_release(&self, pod: &str) -> Result<Mark> {
+        self.works_after(pod, is_gone).await
+    }
+
+    async fn works_after(&self, pod: &str, has_ended: fn(Pid) -> bool) -> Result<Mark> {
         let new = self.works(pod).await?;
         let marks = self.marks()?;
         let mut old = marks.iter().filter(|mark| mark.slot == new.slot && mark.token < new.token).peekable();
         ensure!(old.peek().is_some(), "nobody worked before {pod}");
         for mark in old {
-            ensure!(is_dead(mark.pid), "{mark:?} has outlived its term");
+            ensure!(has_ended(mark.pid), "{mark:?} has outlived its term");
         }
         Ok(new)
     }
 
     /// Waits until the process that made `mark` has ended.
     pub async fn gone(&self, mark: &Mark) -> Result<()> {
-        self.eventually("the work to end", async || kill(mark.pid, None).err().map(drop).context("it runs"))
-            .await
+        self.eventually("the work to end", async || is_gone(mark.pid).then_some(()).context("it runs")).await
     }
 
     /// Checks that the same process keeps working under the same token for longer than a lease, and nobody else.
     pub async fn carries_on(&self, holder: &Mark) -> Result<()> {
         self.throughout(OVER_A_LEASE, "the holder to carry on", async || {
-            ensure!(kill(holder.pid, None).is_ok(), "its work has ended");
+            ensure!(!is_gone(holder.pid), "its work has ended");
             ensure!(self.marks()?.last() == Some(holder), "other work has begun");
             Ok(())
         })
@@ -180,10 +194,14 @@ impl World {
     }
 }
 
+fn is_gone(pid: Pid) -> bool {
+    kill(pid, None).is_err()
+}
+
 /// Whether it can do no more work. A killed process may wait for the CPU to die, and then to be reaped.
 pub fn is_dead(pid: Pid) -> bool {
     let Ok(status) = procfs::process::Process::new(pid.as_raw()).and_then(|it| it.status()) else {
-        return kill(pid, None).is_err();
+        return is_gone(pid);
     };
     status.state.starts_with(['Z', 'X']) || status.shdpnd & (1 << (Signal::SIGKILL as u8 - 1)) != 0
 }

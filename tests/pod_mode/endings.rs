@@ -98,8 +98,11 @@ async fn a_holder_with_files_is_replaced_only_a_lease_after_its_kubelet_has_take
             scene.grants_nothing_after(&term).await?;
         }
         let synced = Instant::now();
-        scene.set_node_ready(&scene.node, true).await?;
-        scene.sync_pod("a").await?;
+        if node_is_unready {
+            scene.set_node_ready(&scene.node, true).await?;
+        } else {
+            scene.sync_pod("a").await?;
+        }
         let second = scene.leader("b").await?;
         assert!(synced.elapsed() >= LEASE);
         scene.hand_over(LOCK, &second.token.to_string()).await?;

@@ -38,11 +38,10 @@ impl Lab {
     /// Requests a handover, and waits until it has begun. A stall of the machine can look like an outage of Redis,
     /// so that refusal is answered as it advises: by asking again.
     pub async fn hand_over(&self, name: &str, request: &str) -> Result<()> {
-        let token = request.split(':').next();
+        let token = names::Handover::parse(request).context("the request is malformed")?.token;
         let begun = async || {
             let status = self.status(name).await?;
-            let is_old = |term: &TermStatus| Some(term.token.to_string().as_str()) == token;
-            if !status.terms.iter().any(|term| is_old(term) && term.state == TermState::Active) {
+            if !status.terms.iter().any(|term| term.token == token && term.state == TermState::Active) {
                 return Ok(());
             }
             let retracts =

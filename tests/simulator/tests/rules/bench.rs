@@ -34,7 +34,7 @@ pub fn ready_pod(name: &str) -> Pod {
     Pod { namespace: "ns".into(), name: name.into(), uid: name.into(), life: Life::Ready, ..Pod::default() }
 }
 
-fn key(lock: &str) -> LockId {
+pub fn key(lock: &str) -> LockId {
     LockId { namespace: "ns".into(), name: lock.into() }
 }
 

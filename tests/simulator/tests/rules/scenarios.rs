@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use tenure_protocol::{Moment, Notice, Report, Stance};
-use tenure_rules::api::{ConditionType, LockId, LockSpec, Mode, PodMode, Reason, Takeover, TermState, Token};
+use tenure_protocol::{Epoch, Moment, Notice, Report, Stance};
+use tenure_rules::api::{ConditionType, LockSpec, Mode, PodMode, Reason, Takeover, TermState, Token};
 use tenure_rules::{Action, Input, Label, LeaseAnswer, Mark, Note, SessionId, Sighting};
 
-use crate::bench::{Bench, ready_pod};
+use crate::bench::{Bench, key, ready_pod};
 
 /// Each rule, and the scenario that fails without it.
 pub const SCENARIOS: &[(&str, fn())] = &[
@@ -62,6 +62,10 @@ fn holder(bench: &Bench) -> Option<&str> {
     bench.status(LOCK).holder.as_deref()
 }
 
+fn epoch(bench: &Bench) -> Epoch {
+    bench.lease().record.and_then(|record| record.epoch).expect("there is an active")
+}
+
 fn reason(bench: &Bench) -> Reason {
     bench.status(LOCK).condition(ConditionType::Held).expect("status is written").reason
 }
@@ -99,7 +103,7 @@ fn an_end_that_a_predecessor_began_is_carried_on() {
 fn a_term_from_a_wiped_out_active_of_the_same_epoch_holds_back_grants() {
     let mut bench = with_two_pods();
     bench.put_lock(LOCK, agent_lock());
-    let epoch = bench.lease().record.and_then(|record| record.epoch).expect("there is an active");
+    let epoch = epoch(&bench);
     bench.connect(A, LOCK, "a", "first");
     bench.report(A, Stance::Holding { token: epoch.base().plus(1), epoch });
     bench.connect(SessionId(1), LOCK, "b", "second");
@@ -114,7 +118,7 @@ fn a_lost_term_holds_back_a_second_slot_even_if_the_first_has_got_its_token() {
     let mut bench = with_an_agent_holding();
     bench.put_pod(ready_pod("lost"));
     bench.put_lock(LOCK, LockSpec { slots: 2, ..agent_lock() });
-    let repeated = holding(&bench);
+    let repeated = Stance::Holding { token: bench.status(LOCK).terms[0].token, epoch: epoch(&bench) };
     bench.connect(SessionId(1), LOCK, "lost", "second");
     bench.report(SessionId(1), repeated);
     bench.connect(SessionId(2), LOCK, "b", "third");
@@ -125,17 +129,11 @@ fn a_lost_term_holds_back_a_second_slot_even_if_the_first_has_got_its_token() {
     assert_eq!(bench.status(LOCK).terms.len(), 2);
 }
 
-/// What the holder of the first term reports.
-fn holding(bench: &Bench) -> Stance {
-    let epoch = bench.lease().record.and_then(|record| record.epoch).expect("there is an active");
-    Stance::Holding { token: bench.status(LOCK).terms[0].token, epoch }
-}
-
 /// A standby's note, which says that the holder of the first term is at work.
 fn note_of_the_holder(bench: &Bench) -> Input {
     let term = &bench.status(LOCK).terms[0];
     let sighting = Sighting {
-        lock: LockId { namespace: "ns".into(), name: LOCK.into() },
+        lock: key(LOCK),
         pod: term.pod.clone(),
         pod_uid: term.pod_uid.clone(),
         agent: term.agent.clone().expect("an agent holds"),

@@ -12,7 +12,7 @@ use tenure_rules::{Files, Label, Life, Mark, Pod, Priority, TokenAnnotation};
 use super::slim::{Decode, Slim, parse_version};
 use crate::api::{LockName, Namespace, NodeName, PodName, PodUid, Token, names};
 
-/// Anyone can put thousands of Tenure's labels and annotations on a pod. Only this many that lack a term's record are
+/// Anyone can put thousands of Tenure's labels and annotations on a pod. Only this many that lack a record are
 /// decoded. The rest follow once those are removed.
 const MOST_UNRECORDED_MARKS: usize = 256;
 
@@ -193,12 +193,15 @@ impl Metadata {
                     value.parse().map(Token).map_or(TokenAnnotation::Malformed, TokenAnnotation::Of);
             } else if let Some(lock) = key.strip_prefix(names::RECORD_ANNOTATION_PREFIX) {
                 marks.entry(lock.into()).or_default().record = serde_json::from_str(value).ok();
+            } else if let Some(lock) = key.strip_prefix(names::MEMBER_ANNOTATION_PREFIX) {
+                marks.entry(lock.into()).or_default().member = serde_json::from_str(value).ok();
             }
         }
         let mut unrecorded = 0;
         let kept = |(_, mark): &(LockName, Mark)| {
-            unrecorded += usize::from(mark.record.is_none());
-            mark.record.is_some() || unrecorded <= MOST_UNRECORDED_MARKS
+            let is_recorded = mark.record.is_some() || mark.member.is_some();
+            unrecorded += usize::from(!is_recorded);
+            is_recorded || unrecorded <= MOST_UNRECORDED_MARKS
         };
         marks.into_iter().filter(kept).collect()
     }

@@ -58,6 +58,7 @@ impl Writer {
             "annotations": {
                 key(names::TOKEN_ANNOTATION_PREFIX): mark.token.get().map(|token| token.to_string()),
                 key(names::RECORD_ANNOTATION_PREFIX): mark.record.as_ref().map(|record| json!(record).to_string()),
+                key(names::MEMBER_ANNOTATION_PREFIX): mark.member.as_ref().map(|member| json!(member).to_string()),
             },
         }});
         let target = Target { path: path::<PodKind>(Some(&lock.namespace), pod), uid, version: *version };

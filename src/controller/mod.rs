@@ -185,5 +185,6 @@ fn identify(listening: SocketAddr, advertise_ip: Option<IpAddr>) -> Peer {
     Peer {
         id: format!("{host}_{:016x}", rand::random::<u64>()),
         address: ip.map(|ip| SocketAddr::new(ip, listening.port()).to_string()),
+        knows_members: true,
     }
 }

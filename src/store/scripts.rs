@@ -7,7 +7,7 @@ use redis::{Cmd, Script, Value};
 use tenure_rules::{KeyOperation, KeyReply, KeyRequest, Note, StoreFault};
 
 use crate::api::Token;
-use crate::api::names::value_prefix;
+use crate::api::names::{AHEAD_SUFFIX, value_prefix};
 
 const KEY_SOURCE: &str = include_str!("key.lua");
 const POST_SOURCE: &str = include_str!("post.lua");
@@ -52,6 +52,7 @@ impl Call<'_> {
                 command.arg(operation).arg(value_prefix(&request.uid)).arg(request.token.0);
                 // Rounded up, so that the key never expires before the lease.
                 command.arg(lease.as_nanos().div_ceil(1_000_000).max(1));
+                command.arg(if request.ahead { AHEAD_SUFFIX } else { "" });
                 if let KeyOperation::Claim(_, over) = request.operation {
                     command.arg(over.map_or(0, |token| token.0));
                 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::{Cause, Epoch, Moment, Notice, Promise, Report, Stance, Token, rule};
+use crate::{Binding, Cause, Epoch, Moment, Notice, Promise, Report, Seat, Stance, Token, rule};
 
 /// Kept back from each lease, so that killed work is gone before the controller's promise ends.
 const TIME_TO_DIE: Duration = Duration::from_millis(100);
@@ -68,6 +68,7 @@ pub struct Contender {
     state: State,
     /// No work runs, or will ever run, under this token or a lower one.
     finished: Option<Token>,
+    binding: Binding,
     last_sent: Moment,
     effects: VecDeque<Effect>,
 }
@@ -115,7 +116,8 @@ fn safe_until(promise: &Promise) -> Moment {
 
 impl Default for Contender {
     fn default() -> Self {
-        Self { state: State::Idle, finished: None, last_sent: Moment::LONG_AGO, effects: VecDeque::new() }
+        let (finished, binding, effects) = Default::default();
+        Self { state: State::Idle, finished, binding, last_sent: Moment::LONG_AGO, effects }
     }
 }
 
@@ -143,17 +145,17 @@ impl Contender {
     /// Sends a fresh report. Call it whenever a connection to a replica opens.
     pub fn report(&mut self, now: Moment) {
         self.last_sent = self.next_send(now);
-        let stance = match &self.state {
-            State::Waiting(_) => Stance::Waiting,
-            State::Holding(held) => Stance::Holding { token: held.term.token, epoch: held.epoch },
-            State::Lapsed(_) => Stance::Lapsed,
-            State::Idle => Stance::Idle,
+        let (stance, seat, since) = match &self.state {
+            State::Waiting(since) => (Stance::Waiting, None, Some(*since)),
+            State::Holding(Holding { term, epoch, lease }) => {
+                let seat = Seat { slot: term.slot, lease: *lease };
+                (Stance::Holding { token: term.token, epoch: *epoch }, Some(seat), None)
+            }
+            State::Lapsed(_) => (Stance::Lapsed, None, None),
+            State::Idle => (Stance::Idle, None, None),
         };
-        self.effects.push_back(Effect::Send(Report {
-            sent: self.last_sent,
-            stance,
-            finished: self.finished,
-        }));
+        let (sent, finished, binding) = (self.last_sent, self.finished, Some(self.binding));
+        self.effects.push_back(Effect::Send(Report { sent, stance, finished, binding, seat, since }));
     }
 
     /// Replicas order reports by this time, so no two may share one.
@@ -167,6 +169,7 @@ impl Contender {
         rule!("lapsed-term-never-resumes", self.tick(now));
         match *notice {
             Notice::Probe => self.report(now),
+            Notice::Bind { epoch, binding } => self.bind(now, epoch, binding),
             Notice::Granted(promise) if matches!(self.state, State::Waiting(since) if promise.from >= since) =>
             {
                 self.start(now, &promise);
@@ -183,9 +186,19 @@ impl Contender {
         }
     }
 
+    /// One step, so that the report shows all that the agent will ever hold under its earlier bindings.
+    fn bind(&mut self, now: Moment, epoch: Epoch, binding: Binding) {
+        self.binding = self.binding.max(binding);
+        if let State::Holding(held) = &mut self.state {
+            held.epoch = held.epoch.max(epoch);
+        }
+        self.report(now);
+    }
+
     fn start(&mut self, now: Moment, promise: &Promise) {
         let is_finished = rule!("finished-token-never-starts", Some(promise.token) <= self.finished);
-        if is_finished || promise.token < Token::FIRST || promise.from > self.last_sent {
+        let is_void = rule!("new-binding-voids-earlier-grants", promise.binding.is_some_and(|it| it != self.binding));
+        if is_finished || is_void || promise.token < Token::FIRST || promise.from > self.last_sent {
             return;
         }
         let held = Holding::new(promise);

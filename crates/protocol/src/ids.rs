@@ -115,6 +115,31 @@ impl fmt::Display for Epoch {
     }
 }
 
+/// Names one membership of an agent. It only rises, so a new one voids every grant that was sent under the old.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[serde(transparent)]
+pub struct Binding(i64);
+
+impl Binding {
+    /// The binding that an active asks for in place of this one. It is the active's epoch where that is higher.
+    #[must_use]
+    pub fn next(self, epoch: Epoch) -> Self {
+        Self(self.0.saturating_add(1).max(epoch.0))
+    }
+
+    /// Its place among the tokens, which tells whether it is from before a quarantine.
+    pub fn as_token(self) -> Token {
+        Token(self.0)
+    }
+}
+
+impl fmt::Display for Binding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// Serializes a token or an epoch that may be absent. The protocol and the stored formats have 0 for that.
 pub mod zero_for_none {
     use serde::de::IntoDeserializer;

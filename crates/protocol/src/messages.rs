@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Moment, PodName, Token, millis, zero_for_none};
+use crate::{Binding, Epoch, Moment, PodName, Token, millis, zero_for_none};
 
 /// An agent's whole state. A holder repeats it as its heartbeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,32 @@ pub struct Report {
     /// No work runs, or will ever run, under this token or a lower one. Raising it releases a term.
     #[serde(with = "zero_for_none")]
     pub finished: Option<Token>,
+    /// The agent takes no grant ahead of status but under this binding. `None` from an agent that takes none at all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binding: Option<Binding>,
+    /// From a holder: what status may not show yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seat: Option<Seat>,
+    /// From a waiter: when it began to wait, so that every replica has the same queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Moment>,
+}
+
+impl Report {
+    /// A report with none of the optional fields.
+    pub fn new(sent: Moment, stance: Stance, finished: Option<Token>) -> Self {
+        Self { sent, stance, finished, binding: None, seat: None, since: None }
+    }
+}
+
+/// What a holder was granted, besides its token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    /// The slot.
+    pub slot: u8,
+    /// The length of the promise that it goes by.
+    #[serde(with = "millis")]
+    pub lease: Duration,
 }
 
 /// What an agent is doing.
@@ -54,6 +80,9 @@ pub struct Promise {
     /// How long the promise lasts, counted from `from`.
     #[serde(with = "millis")]
     pub lease: Duration,
+    /// For a grant that is made ahead of status: the binding that the agent must still have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binding: Option<Binding>,
 }
 
 /// A message from the active to an agent.
@@ -62,6 +91,13 @@ pub struct Promise {
 pub enum Notice {
     /// Asks for a fresh report, from which a lease can be counted.
     Probe,
+    /// Asks the agent to take this binding, if it is above its own, and to report.
+    Bind {
+        /// The active that speaks. A holder ignores earlier ones from now on.
+        epoch: Epoch,
+        /// The new binding.
+        binding: Binding,
+    },
     /// The agent may start a term.
     Granted(Promise),
     /// A running term goes on. This never starts one.
@@ -157,6 +193,8 @@ pub enum Cause {
     KeyLost,
     /// Status has lost the term, as when etcd is restored, so it cannot be renewed.
     Forgotten,
+    /// An operator has said that the holder is dead.
+    Forced,
     /// An earlier active began to end it.
     #[serde(other)]
     Inherited,

@@ -8,7 +8,7 @@ use crate::authority::{Authority, Strength};
 use crate::budget::Budget;
 use crate::pods::NamespacePods;
 use crate::sightings::Sightings;
-use crate::{Action, Announcement, ListId, Lock, Mark, News, Now, Pod, Settings, WaitId};
+use crate::{Action, Announcement, ListId, Lock, Mark, News, NodeSign, Now, Pod, Settings, WaitId};
 
 pub struct Context<'a> {
     pub now: Now,
@@ -31,6 +31,8 @@ pub struct Context<'a> {
     pub is_synced: bool,
     /// It has arrived for some namespace. This lock's may not be watched at all.
     pub any_is_synced: bool,
+    /// The process is about to yield, and leaves its successor as little to wait for as it can.
+    pub is_leaving: bool,
     /// The lock has reached the front of the budget's queue.
     pub has_turn: bool,
 }
@@ -47,14 +49,32 @@ impl Context<'_> {
             && rule!("decides-only-after-a-consistent-read", self.is_synced, without = true)
     }
 
+    /// Whether the replica may grant to its members. Any successor waits for them, so an extension is enough.
+    pub fn may_grant_ahead(&self) -> bool {
+        self.has_authority()
+            && rule!("gap-in-authority-stops-grants-to-members", self.authority.is_unbroken(), without = true)
+            && self.successors_know_members()
+    }
+
+    pub fn successors_know_members(&self) -> bool {
+        rule!("every-listed-replica-must-know-members", self.authority.successors_know_members(), without = true)
+    }
+
+    /// Whether the lock has a shared key, without which it is never granted, and Redis is down.
+    pub fn lacks_redis_for(&self, lock: &Lock) -> bool {
+        lock.spec.shared_key.is_some() && !self.authority.store_is_up(self.now.moment)
+    }
+
     /// What this pod carries for this lock.
     pub fn mark_of<'p>(&self, pod: &'p Pod) -> Option<&'p Mark> {
         pod.mark(&self.id.name)
     }
 
-    pub fn next_wait(&mut self) -> WaitId {
+    pub fn await_node(&mut self, node: &NodeName, sign: NodeSign) -> WaitId {
         *self.waits_begun += 1;
-        WaitId(*self.waits_begun)
+        let wait = WaitId(*self.waits_begun);
+        self.emit(Action::AwaitNode(self.id.clone(), wait, node.clone(), sign));
+        wait
     }
 
     pub fn emit(&mut self, action: Action) {

@@ -94,6 +94,8 @@ pub enum NodeSign {
     Heartbeat,
     /// A read that was made since the wait began finds it Ready.
     Ready,
+    /// Such a read finds the taint `node.kubernetes.io/out-of-service`, by which an operator says that it is off.
+    OutOfService,
 }
 
 /// How a write with a precondition fared.
@@ -165,6 +167,9 @@ pub struct KeyRequest {
     pub uid: LockUid,
     /// The term's token.
     pub token: Token,
+    /// Status does not name the term yet. Its value then ends in
+    /// [`AHEAD_SUFFIX`](crate::api::names::AHEAD_SUFFIX), and either form counts as its own.
+    pub ahead: bool,
     /// What to do.
     pub operation: KeyOperation,
 }

@@ -10,17 +10,24 @@ use crate::{Now, Sighting, Version};
 
 /// Bounds the Lease while dead standbys cannot be told from live ones.
 const MAX_STANDBYS: usize = 8;
-/// Room for the tokens that the wall clock, or a storm of grants, will ask for before the next renewal.
-const TOKENS_PER_RENEWAL: i64 = 2000;
+/// Room for the wall clock to go on until the next renewal: one second.
+const TOKENS_FOR_THE_CLOCK: i64 = 1_000_000;
+/// Tokens below the ceiling that are only counted off, so that grants go on while the Lease cannot be written. With
+/// those for the clock they make the 2 s of a takeover, so a successor's tokens are not ahead of the clock.
+pub const TOKEN_RESERVE: i64 = 1_000_000;
 
-/// One controller process.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One controller process. When release 0.1 writes the Lease, it keeps only the id and the address.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Peer {
     /// Random for each process: a restarted replica remembers none of its pledges.
     pub id: String,
     /// Where agents reach it, as `IP:PORT`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
+    /// As the active, it would wait for a lock's members.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub knows_members: bool,
 }
 
 /// The controller's Lease as the API server has it.
@@ -171,15 +178,16 @@ pub struct Pledge {
 /// Appends the newcomers, and keeps the latest replicas.
 pub fn enlist(list: &mut Vec<Peer>, newcomers: impl IntoIterator<Item = Peer>) {
     for newcomer in newcomers {
-        if !list.contains(&newcomer) {
-            list.push(newcomer);
+        match list.iter_mut().find(|listed| listed.id == newcomer.id) {
+            Some(listed) => *listed = newcomer,
+            None => list.push(newcomer),
         }
     }
     list.drain(..list.len().saturating_sub(MAX_STANDBYS));
 }
 
 pub fn ceiling_above(last: Token, now: Now) -> Token {
-    last.max(now.as_token()).plus(TOKENS_PER_RENEWAL)
+    last.max(now.as_token().plus(TOKENS_FOR_THE_CLOCK)).plus(TOKEN_RESERVE)
 }
 
 #[cfg(test)]

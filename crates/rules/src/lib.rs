@@ -50,4 +50,4 @@ pub use settings::{Settings, SharedKeyRule};
 pub use sightings::Sighting;
 pub use store_fault::StoreFault;
 pub use time::Now;
-pub use view::{Files, Label, Life, Lock, Mark, Pod, Priority, Record, TokenAnnotation, Version};
+pub use view::{Files, Label, Life, Lock, Mark, MemberRecord, Pod, Priority, Record, TokenAnnotation, Version};

@@ -1,6 +1,7 @@
 //! One controller replica: routes each input to the locks that it concerns.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use tenure_protocol::{
     Epoch, LockId, LockName, LockUid, Moment, Namespace, NodeName, PodName, PodUid, Report, rule,
@@ -15,6 +16,9 @@ use crate::listing::Listing;
 use crate::pods::Pods;
 use crate::sightings::Sightings;
 use crate::{Action, Census, Input, ListId, Lock, MarkWrite, Note, Now, Outcome, Pod, SessionId, Settings};
+
+/// How long an active that is to exit may take to bring status up to date.
+const TIME_TO_SETTLE: Duration = Duration::from_millis(500);
 
 /// The rules of one controller process.
 ///
@@ -37,6 +41,8 @@ pub struct Replica {
     epoch: Option<Epoch>,
     strength: Strength,
     listing: Listing,
+    /// Once the process is to exit: the latest time for its yield.
+    leave_by: Option<Moment>,
 }
 
 impl Replica {
@@ -58,6 +64,7 @@ impl Replica {
             epoch: None,
             strength: Strength::None,
             listing: Listing::default(),
+            leave_by: None,
         }
     }
 
@@ -68,7 +75,8 @@ impl Replica {
 
     /// When [`tick`](Self::tick) next has something to do.
     pub fn deadline(&self) -> Option<Moment> {
-        self.deadlines.first().map(|(due, ..)| *due).into_iter().chain(self.authority.deadline()).min()
+        let leave_by = self.leave_by.filter(|_| self.authority.is_running());
+        [self.deadlines.first().map(|(due, ..)| *due), self.authority.deadline(), leave_by].into_iter().flatten().min()
     }
 
     /// Whether this replica has authority.
@@ -114,6 +122,7 @@ impl Replica {
             }
         }
         self.serve_turns(now);
+        self.leave_once_settled(now);
     }
 
     /// Takes one input.
@@ -156,9 +165,26 @@ impl Replica {
                 self.inform_authority(now, |it, out| it.lease_answered(now, answer, out));
             }
             Input::Board(notes) => self.board_answered(now, notes.as_deref()),
-            Input::Shutdown => self.inform_authority(now, |it, _| it.leave()),
+            Input::Shutdown => {
+                self.leave_by.get_or_insert(now.moment + TIME_TO_SETTLE);
+                for id in self.unsettled().cloned().collect::<Vec<_>>() {
+                    self.review(now, &id);
+                }
+            }
         }
         self.serve_turns(now);
+        self.leave_once_settled(now);
+    }
+
+    fn unsettled(&self) -> impl Iterator<Item = &LockId> {
+        self.elections.iter().filter(|(_, election)| election.is_unsettled()).map(|(id, _)| id)
+    }
+
+    fn leave_once_settled(&mut self, now: Now) {
+        let Some(leave_by) = self.leave_by.filter(|_| self.authority.is_running()) else { return };
+        if now.moment >= leave_by || rule!("status-is-settled-before-a-yield", self.unsettled().next().is_none(), without = true) {
+            self.inform_authority(now, |it, _| it.leave());
+        }
     }
 
     fn report(&mut self, now: Now, session: SessionId, report: Report) {
@@ -277,6 +303,7 @@ impl Replica {
             list: self.listing.latest(),
             is_synced: self.listing.covers(&id.namespace),
             any_is_synced: self.listing.covers_any(),
+            is_leaving: self.leave_by.is_some(),
             has_turn: false,
         };
         let before = election.deadlines();

@@ -15,9 +15,9 @@ pub struct Now {
 }
 
 impl Now {
-    /// The wall clock as a token: Unix milliseconds.
+    /// The wall clock as a token: Unix microseconds.
     pub(crate) fn as_token(self) -> Token {
-        Token(self.wall.as_millisecond())
+        Token(self.wall.as_microsecond())
     }
 
     /// The wall clock as Kubernetes keeps it.

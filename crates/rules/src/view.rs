@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tenure_protocol::zero_for_none;
 
 use crate::api::{
-    AgentId, Installation, Labels, LockId, LockName, LockSpec, LockStatus, LockUid, Namespace, NodeName,
+    AgentId, Binding, Installation, Labels, LockId, LockName, LockSpec, LockStatus, LockUid, Namespace, NodeName,
     PodName, PodUid, Token,
 };
 
@@ -136,6 +136,8 @@ pub struct Mark {
     pub token: TokenAnnotation,
     /// The record annotation, if it can be read.
     pub record: Option<Box<Record>>,
+    /// The member annotation, if it can be read.
+    pub member: Option<Box<MemberRecord>>,
 }
 
 /// The state of a lock's token annotation on a pod.
@@ -192,4 +194,21 @@ pub struct Record {
     /// put it there has voided any that was on its way.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ending: bool,
+}
+
+/// A member, written on its pod so that it is known even after its lock has been deleted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberRecord {
+    /// The installation that wrote it.
+    pub installation: Installation,
+    /// Tells a record from a copy of one.
+    #[serde(rename = "podUID")]
+    pub pod_uid: PodUid,
+    /// The agent.
+    pub agent: AgentId,
+    /// Its binding when this was written. A later one costs no write to the pod.
+    pub binding: Binding,
+    /// The lease that it is granted terms with.
+    pub lease_duration_seconds: u32,
 }

@@ -26,13 +26,17 @@ pub fn status(status: &LockStatus) -> String {
         format!("slot {} {} #{} {}{orphaned}", term.slot, term.pod_uid, term.token, term.state)
     });
     let reason = status.condition(ConditionType::Held).map_or("no status", |held| held.reason.into());
-    format!("[{}] {reason}", terms.collect::<Vec<_>>().join(", "))
+    let members = status.members.iter().map(|it| {
+        format!(" {}/{}#{}{}", it.pod_uid, it.agent, it.binding, if it.orphaned { "-orphaned" } else { "" })
+    });
+    format!("[{}] {reason}{}", terms.collect::<Vec<_>>().join(", "), members.collect::<String>())
 }
 
 pub fn mark(mark: &Mark) -> String {
     let record =
         mark.record.as_ref().map_or("no record".to_owned(), |it| format!("record {}", number(it.token)));
-    format!("label {:?}, {record}", mark.label)
+    let member = mark.member.as_ref().map(|it| format!(", member {}", it.agent)).unwrap_or_default();
+    format!("label {:?}, {record}{member}", mark.label)
 }
 
 pub fn pod(pod: &Pod) -> String {

@@ -8,8 +8,8 @@ mod status;
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use spec::{DistributedLock, Eligibility, LockSpec, MAX_LEASE_SECONDS, Mode, PodMode, Takeover};
 pub use status::{
-    Condition, ConditionStatus, ConditionType, LockStatus, Reason, RefusedHandover, TermState, TermStatus,
+    Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Reason, RefusedHandover, TermState, TermStatus,
 };
 pub use tenure_protocol::{
-    AgentId, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid, Token,
+    AgentId, Binding, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid, Token,
 };

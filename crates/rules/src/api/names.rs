@@ -14,6 +14,8 @@ pub const HELD_LABEL_VALUE: &str = "held";
 pub const TOKEN_ANNOTATION_PREFIX: &str = "token.tenure.dev/";
 /// With the lock's name appended: the annotation that records a term until it has ended.
 pub const RECORD_ANNOTATION_PREFIX: &str = "term.tenure.dev/";
+/// With the lock's name appended: the annotation that records a member.
+pub const MEMBER_ANNOTATION_PREFIX: &str = "member.tenure.dev/";
 /// On a pod: its priority among the candidates of a selector.
 pub const PRIORITY_ANNOTATION: &str = "tenure.dev/priority";
 /// On a holder that is being replaced: the key of a toleration whose only effect is to raise the pod's generation.
@@ -25,6 +27,10 @@ pub const HANDOVER_ANNOTATION: &str = "tenure.dev/handover";
 pub const CONTROLLER_LEASE: &str = "tenure";
 /// On that Lease: its [`LeaseRecord`](crate::LeaseRecord), as JSON.
 pub const AUTHORITY_ANNOTATION: &str = "tenure.dev/authority";
+
+/// Ends the Redis value of a term that status does not name yet. Release 0.1 knows nothing of members, and takes
+/// such a value for an outsider's, which holds its grants back.
+pub const AHEAD_SUFFIX: &str = ":ahead";
 
 const TERMINATION_MARK: &str = "tenure-agent:";
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AgentId, Installation, MAX_LEASE_SECONDS, NodeName, PodName, PodUid, Token};
+use super::{AgentId, Binding, Installation, MAX_LEASE_SECONDS, NodeName, PodName, PodUid, Token};
 
 /// Who holds the lock, or why nobody does. It changes on transitions only.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -28,6 +28,9 @@ pub struct LockStatus {
     /// The terms that have not ended, by slot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub terms: Vec<TermStatus>,
+    /// In mode `Agent`, the agents that can be granted the lock before this status says so.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<MemberStatus>,
     /// Present while the annotation `tenure.dev/handover` holds a request that was refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refused_handover: Option<RefusedHandover>,
@@ -87,6 +90,30 @@ pub struct TermStatus {
     #[schemars(range(min = 1, max = MAX_LEASE_SECONDS), extend("format" = "int32"))]
     pub lease_duration_seconds: u32,
     /// True for a term that an earlier, deleted lock of this name granted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub orphaned: bool,
+}
+
+/// An agent that can be granted the lock ahead of status.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberStatus {
+    /// Its pod's name.
+    pub pod: PodName,
+    /// Its pod's UID.
+    #[serde(rename = "podUID")]
+    pub pod_uid: PodUid,
+    /// Its pod's node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeName>,
+    /// The process in the pod.
+    pub agent: AgentId,
+    /// Names this membership. It changes when another controller replica takes over.
+    pub binding: Binding,
+    /// The lease that it is granted terms with.
+    #[schemars(range(min = 1, max = MAX_LEASE_SECONDS), extend("format" = "int32"))]
+    pub lease_duration_seconds: u32,
+    /// True for a member of an earlier, deleted lock of this name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub orphaned: bool,
 }

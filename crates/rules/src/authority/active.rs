@@ -8,7 +8,7 @@ use tenure_protocol::{Epoch, Moment, Token, rule};
 use super::AUTHORITY;
 use super::contacts::Contacts;
 use super::quarantine::RunningQuarantine;
-use crate::lease::{ceiling_above, enlist};
+use crate::lease::{TOKEN_RESERVE, ceiling_above, enlist};
 use crate::{LeaseRecord, Note, Now, Peer, Pledge, Quarantine};
 
 const RENEW_INTERVAL: Duration = Duration::from_millis(500);
@@ -83,6 +83,16 @@ impl Active {
 
     pub fn since(&self) -> Moment {
         self.since
+    }
+
+    /// Whether no other replica can have been the active since `since`, outside a quarantine.
+    pub fn is_unbroken(&self) -> bool {
+        !self.ran_out
+    }
+
+    /// The standbys of a renewal that may yet be applied.
+    pub fn next_standbys(&self) -> &[Peer] {
+        self.unsettled.as_ref().map_or(&[], |(next, _)| &next.standbys)
     }
 
     pub fn last_token(&self) -> Token {
@@ -224,8 +234,8 @@ impl Active {
         let counted =
             rule!("token-is-above-the-actives-last", self.last_token.plus(1), without = self.epoch.base());
         let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), without = counted);
-        // After a forward step of the wall clock, count on until a renewal has raised the ceiling.
-        if is_within(by_clock, ceiling) { counted.max(by_clock) } else { counted }
+        // The clock runs past the ceiling in an extension, or when it steps.
+        counted.max(ceiling.map_or(by_clock, |ceiling| by_clock.min(ceiling.plus(-TOKEN_RESERVE))))
     }
 
     /// Takes the token of a grant. Returns false once the ceiling is reached, since a successor starts above that.

@@ -85,12 +85,12 @@ impl KnownLease {
     }
 
     pub fn is_held_by(&self, peer: &Peer) -> bool {
-        self.record().is_some_and(|record| record.active.as_ref() == Some(peer))
+        self.record().is_some_and(|record| record.active.as_ref().is_some_and(|it| it.id == peer.id))
     }
 
     /// Whether it names this replica, as the active or as a standby.
     pub fn lists(&self, peer: &Peer) -> bool {
-        self.is_held_by(peer) || self.record().is_some_and(|record| record.standbys.contains(peer))
+        self.is_held_by(peer) || self.record().is_some_and(|record| record.standbys.iter().any(|it| it.id == peer.id))
     }
 
     /// The API server has answered a request that was sent at this moment.

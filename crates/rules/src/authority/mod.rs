@@ -111,15 +111,42 @@ impl Authority {
         self.active.as_ref().map_or(now, Active::since)
     }
 
+    /// Whether it has been the active without a gap since [`Self::active_since`].
+    pub fn is_unbroken(&self) -> bool {
+        self.active.as_ref().is_some_and(Active::is_unbroken)
+    }
+
+    /// Whether every replica that could take over with no quarantine knows of members.
+    pub fn successors_know_members(&self) -> bool {
+        let (Some(active), Some(record)) = (&self.active, self.record()) else { return false };
+        record.standbys.iter().chain(active.next_standbys()).all(|standby| standby.knows_members)
+    }
+
+    /// Whether a successor's tokens would be above this one.
+    pub fn is_below_the_ceiling(&self, token: Token) -> bool {
+        Some(token) <= self.lease.ceiling()
+    }
+
     /// When every holder that can reach this process has had time to report. By then the other replicas have also
     /// noticed any restore of etcd, which a process that has just started cannot do.
     pub fn found_at(&self, now: Moment) -> Moment {
         self.lease.first_read().unwrap_or(now) + rule!("new-process-waits-for-witnesses", TIME_TO_BE_FOUND)
     }
 
+    /// Since when no other replica can have made promises, outside a quarantine: not even one that a restore of etcd
+    /// has wiped from the Lease.
+    pub fn alone_since(&self, now: Moment) -> Moment {
+        self.active_since(now).max(self.found_at(now))
+    }
+
     /// Until when an earlier active may go on renewing the term with this token.
     pub fn quarantined_until(&self, token: Token) -> Option<Moment> {
         self.active.as_ref()?.quarantine()?.until_for(token)
+    }
+
+    /// Until when an earlier active may be serving a lock whose last token is this one.
+    pub fn shared_until(&self, last: Token) -> Option<Moment> {
+        self.active.as_ref()?.quarantine()?.until_for_a_lock(last)
     }
 
     /// Takes the highest token that each lock has stored, once every watched namespace has been listed.
@@ -154,6 +181,10 @@ impl Authority {
 
     pub fn heard_an_agent(&mut self, now: Moment) {
         self.contacts.heard_an_agent(now);
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.presence == Presence::Running
     }
 
     pub fn leave(&mut self) {
@@ -308,7 +339,10 @@ impl Authority {
 
     fn send_request(&mut self, now: Now, actions: &mut VecDeque<Action>) {
         let step = match (&mut self.active, self.lease.record()) {
-            (Some(active), Some(record)) => active.renewal(now, record, &self.contacts).map(Step::write),
+            (Some(active), Some(record)) => {
+                let signed = |renewal| LeaseRecord { active: Some(self.me.clone()), ..renewal };
+                active.renewal(now, record, &self.contacts).map(signed).map(Step::write)
+            }
             (Some(_), None) => None,
             (None, _) if self.presence == Presence::Running => {
                 self.standby.step(now.moment, &self.lease, &self.contacts)

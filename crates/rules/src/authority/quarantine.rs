@@ -25,6 +25,11 @@ impl RunningQuarantine {
         covers.includes(token).then_some(self.until)
     }
 
+    /// The same for a lock with this last token. One that has been granted since is no longer that active's.
+    pub fn until_for_a_lock(&self, last: Token) -> Option<Moment> {
+        self.passed_on.includes(last).then_some(self.until)
+    }
+
     /// Takes the highest token that is stored. The epoch alone would not do as the limit: with the Lease lost it
     /// rests on the wall clock, and older terms may have higher tokens. Only the first call counts, so that this
     /// active's later terms stay out.

@@ -83,7 +83,7 @@ impl Standby {
 
     pub fn lease_observed(&mut self, lease: &KnownLease, change: Option<Change>) {
         // After a restore of etcd, another replica can begin an epoch with the number of one that this has given up.
-        if lease.record().and_then(|record| record.active.as_ref()).is_some_and(|active| *active != self.me) {
+        if lease.record().and_then(|record| record.active.as_ref()).is_some_and(|active| active.id != self.me.id) {
             self.yielded.take_if(|(yielded, _)| Some(*yielded) == lease.epoch());
         }
         if change.is_some() {
@@ -142,7 +142,7 @@ impl Standby {
             None if record.epoch.is_some_and(|epoch| self.has_yielded(epoch)) => run_out(AUTHORITY),
             None => still_since,
             // Its own takeover has landed, though the answer was lost.
-            Some(active) if *active == self.me => still_since,
+            Some(active) if active.id == self.me.id => still_since,
             // This replica is not listed. It waits longer, so that one that is can take over with no quarantine.
             Some(_) if self.needs_quarantine(lease) => run_out(record.authority) + AUTHORITY,
             Some(_) => run_out(record.authority),
@@ -215,7 +215,8 @@ impl Standby {
     /// Only the active edits the list of standbys, so that it always knows whose pledges it needs.
     fn application(&self, lease: &KnownLease) -> Option<LeaseRecord> {
         let record = lease.record().filter(|record| record.active.is_some())?;
-        if lease.lists(&self.me) || record.applicants.contains(&self.me) {
+        // It applies again if release 0.1 has dropped a part of its entry.
+        if lease.is_held_by(&self.me) || record.standbys.iter().chain(&record.applicants).any(|it| *it == self.me) {
             return None;
         }
         let mut record = record.clone();
@@ -233,7 +234,7 @@ impl Standby {
     ) -> Option<LeaseRecord> {
         let record = lease.record().filter(|record| record.challenge.is_none() && record.active.is_some())?;
         let reach = contacts.steady(now, STEADY_REACH);
-        let reaches_more = record.standbys.contains(&self.me) && reach.exceeds(record.reach);
+        let reaches_more = lease.lists(&self.me) && reach.exceeds(record.reach);
         let challenge = || Some(Challenge { from: self.me.id.clone(), reach });
         (stalled || reaches_more).then(|| LeaseRecord { challenge: challenge(), ..record.clone() })
     }
@@ -252,7 +253,7 @@ impl Standby {
         });
         let mut standbys = Vec::new();
         let others = last.into_iter().flat_map(|record| record.standbys.iter().chain(&record.applicants));
-        enlist(&mut standbys, others.filter(|peer| **peer != self.me).cloned());
+        enlist(&mut standbys, others.filter(|peer| peer.id != self.me.id).cloned());
         LeaseRecord {
             active: Some(self.me.clone()),
             epoch: Some(epoch),

@@ -108,10 +108,14 @@ impl<'a> Ranking<'a> {
 
     /// The best of the eligible candidates that are `wanted`.
     pub fn best(&self, cx: &Context<'a>, wanted: impl Fn(&Pod) -> bool) -> Option<Eligible<'a>> {
+        self.best_where(cx, |it| wanted(it.pod))
+    }
+
+    pub fn best_where(&self, cx: &Context<'a>, wanted: impl Fn(&Eligible) -> bool) -> Option<Eligible<'a>> {
         let plan = self.candidates.plan.as_deref();
         let is_chosen = |pod: &Pod| plan.is_some_and(|plan| plan.to.as_ref() == Some(&pod.name));
         // `false` sorts first, and each line only breaks the ties of those above it.
-        self.eligible(cx).filter(|it| wanted(it.pod)).min_by_key(|&Eligible { pod, waiter }| {
+        self.eligible(cx).filter(wanted).min_by_key(|&Eligible { pod, waiter }| {
             (
                 !is_chosen(pod),
                 !is_chosen(pod) && plan.is_some_and(|plan| plan.from == pod.uid),

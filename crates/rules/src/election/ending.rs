@@ -9,10 +9,12 @@
 //! A Pod-mode lock with `takeover: Immediate` needs no proof. [`witnesses`](super::witnesses) has the proofs for an
 //! agent whose term is lost. A proof that reads a new fact of a pod also needs that in `Pod::has_same_facts`.
 
-use tenure_protocol::{Cause, Moment, Stance, rule};
+use std::time::Duration;
+
+use tenure_protocol::{Cause, Moment, NodeName, Stance, rule};
 
 use super::sessions::Session;
-use super::term::{Origin, Term};
+use super::term::{AgentHolder, Origin, Term};
 use super::timer::Timer;
 use crate::context::Context;
 use crate::eligibility::{is_candidate, is_eligible, waits_for_proof};
@@ -20,7 +22,7 @@ use crate::{Label, Life, Lock, Pod};
 
 /// What is known about something that a term waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Finding {
+pub enum Finding {
     Yes(Cause),
     /// Not yet, and time alone may change that at this moment.
     NotBefore(Moment),
@@ -84,10 +86,10 @@ pub fn look_for_proof(
     session: Option<&Session>,
     timer: &mut Timer,
 ) {
-    let finding = if term.pod(cx).is_some_and(|pod| has_terminated(term, pod, session)) {
-        Finding::Yes(Cause::Terminated)
-    } else if term.agent().is_some() {
+    let finding = if term.agent().is_some() {
         agent_has_stopped(cx, term, session)
+    } else if term.pod(cx).is_some_and(has_finished) {
+        Finding::Yes(Cause::Terminated)
     } else if cx.may_decide() && !term.is_active() {
         pod_has_stopped(cx, lock, term)
     } else {
@@ -100,21 +102,42 @@ pub fn look_for_proof(
     }
 }
 
-fn has_terminated(term: &Term, pod: &Pod, session: Option<&Session>) -> bool {
-    let named = &pod.terminated_agents;
-    let container_has_ended = term.agent().is_some_and(|agent| {
-        rule!("proof-names-the-agent", named.contains(agent.id()), without = !named.is_empty())
-    });
-    let pod_has_ended = pod.life == Life::Finished
-        || rule!("proof-needs-the-kubelet", false, without = pod.life == Life::NotRunning);
-    // An agent that is still connected has outlived its pod's containers, and is told to stop instead.
-    container_has_ended
-        || (pod_has_ended
-            && rule!("connected-agent-outlives-a-finished-pod", session.is_none(), without = true))
+fn has_finished(pod: &Pod) -> bool {
+    pod.life == Life::Finished || rule!("proof-needs-the-kubelet", false, without = pod.life == Life::NotRunning)
 }
 
-fn agent_has_stopped(cx: &Context, term: &mut Term, session: Option<&Session>) -> Finding {
-    let (now, token, lease) = (cx.now.moment, term.token(), term.lease());
+/// An agent that may be at work: a holder, or a member in doubt.
+pub struct Suspect<'a> {
+    pub pod: Option<&'a Pod>,
+    pub node: Option<&'a NodeName>,
+    pub session: Option<&'a Session>,
+    pub lease: Duration,
+}
+
+/// The proofs that need no word from the agent.
+pub fn silent_agent_has_stopped(cx: &mut Context, agent: &mut AgentHolder, suspect: &Suspect) -> Finding {
+    let (now, Suspect { pod, node, session, lease }) = (cx.now.moment, suspect);
+    let container_has_ended = pod.map(|pod| &pod.terminated_agents).is_some_and(|named| {
+        rule!("proof-names-the-agent", named.contains(agent.id()), without = !named.is_empty())
+    });
+    // An agent that is still connected has outlived its pod's containers, and is told to stop instead.
+    let is_gone = rule!("connected-agent-outlives-a-finished-pod", session.is_none(), without = true);
+    if container_has_ended || (is_gone && (pod.is_some_and(has_finished) || agent.is_out_of_service())) {
+        return Finding::Yes(Cause::Terminated);
+    }
+    if !cx.may_decide() {
+        return Finding::No;
+    }
+    match node.filter(|_| agent.is_only_quarantined(now)) {
+        Some(node) => agent.watch_node(cx, node),
+        None => agent.stop_waiting_for_node(cx),
+    }
+    let unseen_until = cx.authority.alone_since(now) + *lease;
+    agent.next_expiry(now, unseen_until).map_or(Finding::Yes(Cause::Expired), Finding::NotBefore)
+}
+
+fn agent_has_stopped(cx: &mut Context, term: &mut Term, session: Option<&Session>) -> Finding {
+    let (token, lease, pod, node) = (term.token(), term.lease(), term.pod(cx), term.node().cloned());
     let heard = session.and_then(Session::heard);
     // Only the active that granted a term knows which report the grant answered.
     let is_granter = rule!("only-the-granter-trusts-idle", term.origin() == Origin::Granted, without = true);
@@ -133,19 +156,14 @@ fn agent_has_stopped(cx: &Context, term: &mut Term, session: Option<&Session>) -
                 without = true
             )
         {
-            agent.confirmed(heard.at + lease);
+            agent.inherits_until(heard.at + lease);
         }
     }
     // It has done no work, which is as good as a release.
     if will_never_be_told {
         return Finding::Yes(Cause::Released);
     }
-    if !cx.may_decide() {
-        return Finding::No;
-    }
-    // After a restore of etcd, a replica that the Lease does not show may have made promises until then.
-    let unseen_until = cx.authority.active_since(now).max(cx.authority.found_at(now)) + lease;
-    agent.next_expiry(now, unseen_until).map_or(Finding::Yes(Cause::Expired), Finding::NotBefore)
+    silent_agent_has_stopped(cx, agent, &Suspect { pod, node: node.as_ref(), session, lease })
 }
 
 /// For a Pod-mode term that is ending: whether its pod can no longer believe that it leads.

@@ -1,16 +1,18 @@
-//! Granting a term: the Redis key first, then status, and only then the holder.
+//! Granting a term: the Redis key first, then status, and only then the holder. A member needs no status write.
 //!
 //! ```text
-//!       begin                 key_claimed            written            settle
-//! none ──────▶ ClaimingKey ──────────────▶ HasKey ──────────▶ Written ─────────▶ a term in Slots
-//!                   └────────────────────────┴───────────────────┴── abandon ──▶ none, and the key is released
+//!       begin                 key_claimed             written            settle
+//! none ──────▶ ClaimingKey ──────────────▶ Claimed ──────────▶ Written ─────────▶ a term in Slots
+//!                   │                       │  └──────────────────│── to a member ──▶
+//!                   └───────────────────────┴─────────────────────┴── abandon ──▶ none, and the key is released
 //! ```
 
 use std::time::Duration;
 
-use tenure_protocol::{Moment, Token, rule};
+use tenure_protocol::{Binding, Moment, Token, rule};
 
 use super::candidates::{Candidates, Eligible};
+use super::members::Members;
 use super::obstacle::KeyObstacle;
 use super::permits::Permits;
 use super::sessions::{Session, Sessions};
@@ -25,6 +27,8 @@ use crate::{KeyOperation, KeyReply, Lock, News, StoreFault, Version};
 
 /// Redis tells nobody when an outsider deletes a key, unless it is configured to.
 const SHARED_KEY_RETRY: Duration = Duration::from_millis(50);
+/// How long a grant waits for its key while Redis is not answering other requests either.
+const SILENT_STORE_PATIENCE: Duration = Duration::from_millis(50);
 const CEILING_RETRY: Duration = Duration::from_millis(100);
 /// How long before a silent holder's term runs out the waiters are probed: they may share its node.
 const ROLL_CALL_LEAD: Duration = Duration::from_millis(600);
@@ -49,7 +53,8 @@ struct Grant {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     ClaimingKey,
-    HasKey,
+    /// The grant has its key, or goes without since Redis is down.
+    Claimed,
     /// A status write that names the term was sent on this version. From then on it may be applied.
     Written(Version),
 }
@@ -60,6 +65,7 @@ pub struct Parts<'a> {
     pub sessions: &'a mut Sessions,
     pub permits: &'a mut Permits,
     pub candidates: &'a Candidates,
+    pub members: &'a Members,
     pub witnesses: &'a Witnesses,
     pub writer: &'a StatusWriter,
 }
@@ -70,6 +76,8 @@ pub enum StatusTiming {
     MayBeWritten,
     /// A grant is imminent, and one write can cover both it and any other change.
     ShouldWait,
+    /// A member has just been granted a term.
+    IsBehind,
 }
 
 impl Granter {
@@ -80,12 +88,12 @@ impl Granter {
 
     /// Whether a grant has yet to send its status write. It holds a permit for that.
     pub fn is_unwritten(&self) -> bool {
-        self.grant.as_ref().is_some_and(|grant| !matches!(grant.stage, Stage::Written(_)))
+        self.term().is_some_and(|term| !term.is_ahead()) && self.written_token().is_none()
     }
 
     /// The token of a grant that has sent its status write.
     pub fn written_token(&self) -> Option<Token> {
-        self.grant.as_ref().filter(|_| !self.is_unwritten()).map(|grant| grant.token)
+        self.grant.as_ref().filter(|grant| matches!(grant.stage, Stage::Written(_))).map(|grant| grant.token)
     }
 
     pub fn obstacle(&self) -> Option<&KeyObstacle> {
@@ -95,46 +103,65 @@ impl Granter {
     /// Checks the grant in progress again, or begins one.
     pub fn advance(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) -> StatusTiming {
         if let Some(grant) = &self.grant {
-            if !self.is_unwritten() {
+            if self.written_token().is_some() {
                 return StatusTiming::MayBeWritten;
             }
             if rule!("grant-is-checked-again", self.is_still_deserved(cx, lock, grant, parts), without = true)
             {
-                let probed = grant.term.session(parts.sessions).and_then(Session::silent_at);
-                return match (grant.stage, probed.filter(|silent_at| cx.now.moment < *silent_at)) {
-                    (Stage::ClaimingKey, _) => StatusTiming::ShouldWait,
-                    (_, None) => StatusTiming::MayBeWritten,
-                    // A grant to a waiter that has died would block the slot for a lease.
-                    (_, Some(silent_at)) => {
-                        self.timer.set(silent_at);
-                        StatusTiming::ShouldWait
-                    }
-                };
+                return self.carry_on(cx, lock, parts);
+            }
+            if self.is_unwritten() {
+                parts.permits.return_one(cx);
             }
             self.abandon(cx, parts.slots);
-            parts.permits.return_one(cx);
         }
         self.call_the_roll(cx, lock, parts);
         self.begin(cx, lock, parts)
     }
 
+    fn carry_on(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) -> StatusTiming {
+        let (now, Some(grant)) = (cx.now.moment, &mut self.grant) else { return StatusTiming::MayBeWritten };
+        if grant.stage == Stage::ClaimingKey {
+            if cx.authority.store_is_up(now) || !may_go_without_key(cx, &grant.term, parts.slots) {
+                return StatusTiming::ShouldWait;
+            }
+            if now < grant.began + SILENT_STORE_PATIENCE {
+                self.timer.set(grant.began + SILENT_STORE_PATIENCE);
+                return StatusTiming::ShouldWait;
+            }
+            grant.stage = Stage::Claimed;
+            (self.blocked, self.retry) = (None, Retry::default());
+        }
+        // A grant to a waiter that has died would block the slot for a lease.
+        if let Some(silent_at) = grant.term.session(parts.sessions).and_then(Session::silent_at).filter(|it| now < *it) {
+            self.timer.set(silent_at);
+            return StatusTiming::ShouldWait;
+        }
+        let Some(grant) = self.grant.take_if(|grant| grant.term.is_ahead()) else { return StatusTiming::MayBeWritten };
+        let term = grant.complete(cx, lock, parts.slots);
+        parts.slots.add_ahead(cx, lock, term);
+        StatusTiming::IsBehind
+    }
+
     fn begin(&mut self, cx: &mut Context, lock: &Lock, parts: &mut Parts) -> StatusTiming {
         let now = cx.now.moment;
         let slot = self.free_slot(cx, lock, parts);
-        let best =
-            slot.and_then(|_| parts.candidates.ranking(lock, parts.sessions, parts.slots).best(cx, |_| true));
-        let (Some(slot), Some(Eligible { pod, waiter })) = (slot, best) else {
+        let Some((slot, next)) = slot.and_then(|slot| Some((slot, choose(cx, lock, parts)?))) else {
             self.forget_failures();
             return StatusTiming::MayBeWritten;
         };
-        if let Some(due) = self.retry.due_after(now).or(parts.writer.retry().due_after(now)) {
+        let token = parts.slots.next_token(cx);
+        let binding = binding_of(cx, lock, parts, &next).filter(|_| cx.authority.is_below_the_ceiling(token));
+        let write_due = parts.writer.retry().due_after(now).filter(|_| binding.is_none());
+        if let Some(due) = self.retry.due_after(now).or(write_due) {
             self.timer.set(due);
             return StatusTiming::MayBeWritten;
         }
-        let token = parts.slots.next_token(cx);
-        let term = Term::draft(cx, lock, slot, token, pod, waiter.map(Session::agent));
-        // The key is taken only once its status write can follow at once.
-        if parts.writer.is_writing() || !parts.permits.take(cx, Place::Back) {
+        let mut term = Term::draft(cx, lock, slot, token, next.pod, next.waiter.map(Session::agent));
+        if let Some(binding) = binding {
+            term = term.ahead_of_status(binding);
+        } else if !cx.may_decide() || parts.writer.is_writing() || !parts.permits.take(cx, Place::Back) {
+            // The key is taken only once its status write can follow at once.
             return StatusTiming::ShouldWait;
         }
         // Someone has put the highest possible token into status or a record.
@@ -145,17 +172,18 @@ impl Granter {
             self.timer.set(now + CEILING_RETRY);
             return StatusTiming::ShouldWait;
         }
-        claim_key(cx, &term, parts.slots.last_in_status());
+        claim_key(cx, &term, parts.slots.accounted_for());
         parts.sessions.probe(cx, |session| term.is_held_by(session));
         self.grant = Some(Box::new(Grant { term, token, began: now, stage: Stage::ClaimingKey }));
-        StatusTiming::ShouldWait
+        self.carry_on(cx, lock, parts)
     }
 
     /// The lowest free slot; after an obstacle the next one, so that one foreign key blocks only its own.
-    fn free_slot(&self, cx: &Context, lock: &Lock, Parts { slots, witnesses, .. }: &Parts) -> Option<u8> {
-        // Nothing says which slot a stray or a witness believes that it has.
+    fn free_slot(&self, cx: &Context, lock: &Lock, Parts { slots, witnesses, members, .. }: &Parts) -> Option<u8> {
+        // Nothing says which slot a stray, a witness or a member in doubt believes that it has.
         let in_doubt = rule!("stray-blocks-every-slot", slots.occupants().any(Term::is_stray))
-            || witnesses.first().is_some();
+            || witnesses.first().is_some()
+            || rule!("member-in-doubt-holds-back-grants", members.first_in_doubt().is_some());
         let full = rule!("grants-stay-within-slots", slots.occupants().count() >= lock.spec.slots.into());
         if full || in_doubt || lock.spec.suspend || cx.settings.forbids_key_of(lock) {
             return None;
@@ -166,12 +194,15 @@ impl Granter {
 
     fn is_still_deserved(&self, cx: &Context, lock: &Lock, grant: &Grant, parts: &Parts) -> bool {
         let term = &grant.term;
-        let same =
-            |it: Eligible| it.pod.uid == *term.pod_uid() && it.waiter.is_none_or(|it| term.is_held_by(it));
+        let same = |it: Eligible| {
+            it.pod.uid == *term.pod_uid()
+                && it.waiter.is_none_or(|it| term.is_held_by(it))
+                && term.binding().is_none_or(|binding| binding_of(cx, lock, parts, &it) == Some(binding))
+        };
         term.slot() < lock.spec.slots
             && !parts.slots.is_occupied(term.slot())
             && self.free_slot(cx, lock, parts).is_some()
-            && Some(grant.token) > parts.slots.last_in_status()
+            && Some(grant.token) > parts.slots.accounted_for()
             && parts.candidates.ranking(lock, parts.sessions, parts.slots).eligible(cx).any(same)
     }
 
@@ -205,8 +236,9 @@ impl Granter {
     ) -> bool {
         let awaits_this = |grant: &&mut Box<Grant>| grant.token == token && grant.stage == Stage::ClaimingKey;
         let Some(grant) = self.grant.as_mut().filter(awaits_this) else { return false };
-        let Some(obstacle) = rule!("grant-needs-the-key", KeyObstacle::of(reply)) else {
-            grant.stage = Stage::HasKey;
+        let goes_without = reply.is_err() && may_go_without_key(cx, &grant.term, slots);
+        let Some(obstacle) = rule!("grant-needs-the-key", KeyObstacle::of(reply)).filter(|_| !goes_without) else {
+            grant.stage = Stage::Claimed;
             self.forget_failures();
             return true;
         };
@@ -234,7 +266,7 @@ impl Granter {
 
     /// A status write has been sent on this version, and names the grant if there is one.
     pub fn written(&mut self, version: Version) {
-        if let Some(grant) = &mut self.grant {
+        if let Some(grant) = self.grant.as_mut().filter(|grant| !grant.term.is_ahead()) {
             debug_assert!(grant.stage != Stage::ClaimingKey, "status names a term that has no key");
             grant.stage = Stage::Written(version);
         }
@@ -254,16 +286,7 @@ impl Granter {
             self.abandon(cx, slots);
             return None;
         }
-        let Grant { mut term, token, began, .. } = *self.grant.take()?;
-        let (now, lease) = (cx.now.moment, term.lease());
-        if let Some(agent) = term.agent_mut() {
-            agent.granted(now + lease.min(UNRECORDED_PROMISE));
-        }
-        // A key that was claimed for less than the lease is renewed at once.
-        slots.renew_keys_by(if lease > UNRECORDED_PROMISE { began } else { next_renewal(began, lease) });
-        let (pod, slot) = (term.pod_name().clone(), term.slot());
-        cx.announce(Some(lock), News::Granted { pod, token, slot, latency: now.since(began) });
-        Some(term)
+        Some(self.grant.take()?.complete(cx, lock, slots))
     }
 
     /// Its holder has not been told, so nothing needs proof. If its write still lands, the term is adopted as an
@@ -278,6 +301,46 @@ impl Granter {
     fn forget_failures(&mut self) {
         (self.blocked, self.retry) = (None, Retry::default());
     }
+}
+
+impl Grant {
+    fn complete(self, cx: &mut Context, lock: &Lock, slots: &mut Slots) -> Term {
+        let Self { mut term, token, began, .. } = self;
+        let (now, lease) = (cx.now.moment, term.lease());
+        if let Some(agent) = term.agent_mut() {
+            agent.granted(now + lease.min(UNRECORDED_PROMISE));
+        }
+        // A key that was claimed for less than the lease is renewed at once.
+        slots.renew_keys_by(if lease > UNRECORDED_PROMISE { began } else { next_renewal(began, lease) });
+        let (pod, slot) = (term.pod_name().clone(), term.slot());
+        cx.announce(Some(lock), News::Granted { pod, token, slot, latency: now.since(began) });
+        term
+    }
+}
+
+/// The best candidate; or the best member, while status cannot be written.
+fn choose<'a>(cx: &Context<'a>, lock: &'a Lock, parts: &'a Parts) -> Option<Eligible<'a>> {
+    let ranking = parts.candidates.ranking(lock, parts.sessions, parts.slots);
+    let best_member = || ranking.best_where(cx, |it| binding_of(cx, lock, parts, it).is_some());
+    if !cx.may_decide() {
+        return best_member();
+    }
+    parts.writer.retry().is_failing().then(best_member).flatten().or_else(|| ranking.best(cx, |_| true))
+}
+
+fn binding_of(cx: &Context, lock: &Lock, parts: &Parts, candidate: &Eligible) -> Option<Binding> {
+    parts.members.binding_of(cx, lock, candidate).filter(|_| cx.may_grant_ahead() && !cx.is_leaving)
+}
+
+/// A key is the last witness of a term that status has lost. So a grant goes without one only into a slot whose
+/// last term this active saw end, or once the short promises of every earlier active have run out.
+fn may_go_without_key(cx: &Context, term: &Term, slots: &Slots) -> bool {
+    let now = cx.now.moment;
+    let shared_until = slots.accounted_for().and_then(|last| cx.authority.shared_until(last));
+    let alone_since = cx.authority.alone_since(now).max(shared_until.unwrap_or(Moment::LONG_AGO));
+    let is_free = slots.saw_the_end_of(term.slot()) || now >= alone_since + UNRECORDED_PROMISE;
+    rule!("shared-key-needs-redis", !term.has_shared_key(), without = true)
+        && rule!("grant-without-redis-waits-for-lost-terms", is_free, without = true)
 }
 
 /// The key is short-lived at first, since a successor has to wait it out if this active dies before it writes status.

@@ -35,7 +35,7 @@ enum Refusal {
         "{holder} would preempt {successor} and take the lock back: change their priorities, or unset spec.preempt"
     )]
     WouldBePreempted { holder: PodName, successor: PodName },
-    #[error("Redis is unavailable, so no successor could be granted: ask again when it is back")]
+    #[error("Redis is unavailable, so no successor could get the shared key: ask again when it is back")]
     StoreUnavailable,
 }
 
@@ -111,5 +111,5 @@ fn check_successor(
             successor: successor.name.clone(),
         });
     }
-    if cx.authority.store_is_up(cx.now.moment) { Ok(()) } else { Err(Refusal::StoreUnavailable) }
+    if cx.lacks_redis_for(lock) { Err(Refusal::StoreUnavailable) } else { Ok(()) }
 }

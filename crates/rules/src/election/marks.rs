@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tenure_protocol::{Moment, PodName, PodUid, rule};
 
+use super::members::Members;
 use super::orphans::is_left_to_another;
 use super::permits::Permits;
 use super::slots::Slots;
@@ -64,6 +65,11 @@ impl Marks {
         self.writes.iter().any(|write| write.uid == *pod && write.in_flight == Some(list))
     }
 
+    /// Whether a write to this pod is in flight, or may yet land.
+    pub fn is_writing_to(&self, pod: &PodUid) -> bool {
+        self.writes.iter().any(|write| write.uid == *pod)
+    }
+
     /// A pod that the API server does not let the controller write, and its words.
     pub fn refusal(&self) -> Option<(&PodName, &str)> {
         self.writes.iter().find_map(|write| Some((&write.pod, write.refusal.as_deref()?)))
@@ -93,20 +99,21 @@ impl Marks {
     }
 
     /// Writes each pod whose mark is not what it should be.
-    pub fn write(&mut self, cx: &mut Context, lock: Option<&Lock>, slots: &mut Slots, permits: &mut Permits) {
+    pub fn write(&mut self, cx: &mut Context, lock: Option<&Lock>, slots: &mut Slots, members: &Members, permits: &mut Permits) {
         if let Some(until) = self.paused_until.filter(|until| cx.now.moment < *until) {
             return self.timer.set(until);
         }
-        let concerned = self.concerned_pods(cx, slots);
+        let concerned = self.concerned_pods(cx, slots, members);
         let labels = LabelsOut::among(cx, lock, &concerned, slots);
         for pod in concerned {
-            let term = slots.occupant_on(&pod.uid);
+            // A successor would take the record of a term that status does not name for that of a deleted lock.
+            let term = slots.occupant_on(&pod.uid).filter(|term| rule!("status-comes-before-the-record", !term.is_ahead(), without = true));
             let nudge = term.and_then(Term::pod_holder).is_some_and(|holder| holder.needs_a_nudge(pod));
             // An empty mark that is stored stands for an annotation that cannot be read, and is removed too.
             let differs =
                 |mark: &Mark| cx.mark_of(pod) != Some(mark).filter(|mark| **mark != Mark::default());
-            let Some(mark) = desired_mark(cx, lock, pod, term, &labels).filter(|mark| nudge || differs(mark))
-            else {
+            let mark = with_member(cx, lock, pod, members, desired_mark(cx, lock, pod, term, &labels));
+            let Some(mark) = mark.filter(|mark| nudge || differs(mark)) else {
                 self.drop_needless_write(&pod.uid);
                 continue;
             };
@@ -129,8 +136,8 @@ impl Marks {
         }
     }
 
-    fn concerned_pods<'a>(&self, cx: &Context<'a>, slots: &Slots) -> Vec<&'a Pod> {
-        let others = self.marked.iter().chain(self.writes.iter().map(|write| &write.pod));
+    fn concerned_pods<'a>(&self, cx: &Context<'a>, slots: &Slots, members: &Members) -> Vec<&'a Pod> {
+        let others = self.marked.iter().chain(self.writes.iter().map(|write| &write.pod)).chain(members.pods());
         let holders = slots.occupants().filter_map(|term| term.pod(cx));
         let mut pods: Vec<&Pod> = holders.chain(others.filter_map(|name| cx.pods.get(name))).collect();
         pods.sort_by_key(|pod| &pod.name);
@@ -224,6 +231,16 @@ impl<'a> LabelsOut<'a> {
     }
 }
 
+/// Adds the member's record to what the pod is to carry for its term.
+fn with_member(cx: &Context, lock: Option<&Lock>, pod: &Pod, members: &Members, for_term: Option<Mark>) -> Option<Mark> {
+    let (stored, member) = (cx.mark_of(pod), members.record_for(cx, lock, pod));
+    let is_unchanged = stored.and_then(|mark| mark.member.as_ref()) == member.as_ref();
+    if for_term.is_none() && (is_unchanged || is_left_to_another(cx, lock, pod)) {
+        return None;
+    }
+    Some(Mark { member, ..for_term.or_else(|| stored.cloned()).unwrap_or_default() })
+}
+
 /// What the pod is to carry, given its term; `None` to leave it as it is for now.
 fn desired_mark(
     cx: &Context,
@@ -262,5 +279,6 @@ fn desired_mark(
         label: if labelled { Label::Held } else { Label::Absent },
         token: if labelled { annotation } else { TokenAnnotation::Absent },
         record: Some(Box::new(term.record(cx))),
+        member: None,
     })
 }

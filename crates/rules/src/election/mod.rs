@@ -14,6 +14,7 @@
 //! Promises        how holders are answered
 //! Witnesses       agents that report a term which Slots lacks
 //! Candidates      who is to hold next
+//! Members         the agents that can be granted a term ahead of status
 //! Handovers       a user's request to move the lock
 //! Preemption      a stronger candidate's wait to take it
 //! Granter         the grant in progress
@@ -26,6 +27,7 @@ mod ending;
 mod grant;
 mod handover;
 mod marks;
+mod members;
 mod obstacle;
 mod orphans;
 mod overview;
@@ -52,6 +54,7 @@ use candidates::Candidates;
 use grant::{Granter, Parts, StatusTiming};
 use handover::Handovers;
 use marks::Marks;
+use members::Members;
 use overview::Overview;
 use permits::Permits;
 use preemption::Preemption;
@@ -72,7 +75,7 @@ use crate::budget::Place;
 use crate::context::Context;
 use crate::pods::NamespacePods;
 use crate::{
-    Identity, KeyOperation, KeyReply, KeyRequest, ListId, Lock, Outcome, Pod, SessionId, Sighting,
+    Identity, KeyOperation, KeyReply, KeyRequest, ListId, Lock, Mark, Outcome, Pod, SessionId, Sighting,
     StoreFault, WaitId,
 };
 
@@ -94,6 +97,7 @@ pub struct Election {
     promises: Promises,
     witnesses: Witnesses,
     candidates: Candidates,
+    members: Members,
     handovers: Handovers,
     preemption: Preemption,
     granter: Granter,
@@ -124,8 +128,8 @@ impl Election {
         }
         // A namespace that is not watched is never listed, and its waiters still hear that there is no lock.
         if cx.has_authority() && (cx.is_synced || (cx.any_is_synced && lock.is_none())) {
-            let Self { slots, granter, marks, witnesses, candidates, writer, .. } = self;
-            let parts = Overview { slots, granter, marks, witnesses, candidates, writer };
+            let Self { slots, members, granter, marks, witnesses, candidates, writer, .. } = self;
+            let parts = Overview { slots, members, granter, marks, witnesses, candidates, writer };
             self.waiters.inform(cx, epoch, lock, &mut self.sessions, &parts);
         }
         self.review_at = self.take_timers();
@@ -134,7 +138,7 @@ impl Election {
 
     fn serve(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
         // 1. Learn of every term, since each later step takes a slot with no term to be free. Status comes first,
-        //    since a record or a witness counts only for a term that status does not explain.
+        //    since a record, a member or a witness counts only for a term that status does not explain.
         if let Some(lock) = lock {
             self.settle_grant(cx, lock);
             self.slots.adopt_from_status(cx, lock, &self.recall.correct(&lock.status));
@@ -142,6 +146,8 @@ impl Election {
         if !cx.is_synced {
             self.disown_grants(cx);
         }
+        self.learn_of_members(cx, epoch, lock);
+        let with_members = lock.filter(|lock| cx.may_grant_ahead() && self.members.any_is_enrolled(lock));
         if cx.may_decide() {
             orphans::adopt(cx, lock, self.marks.marked(), self.granter.written_token(), &mut self.slots);
             self.hear_witnesses(cx, epoch, lock);
@@ -149,34 +155,48 @@ impl Election {
             // 2. Begin to end terms before looking for proof: one whose holder was never told then ends at once.
             self.slots.judge(cx, lock);
             self.hand_over_or_preempt(cx, lock);
+        } else if self.granter.is_unwritten() || (with_members.is_none() && self.granter.written_token().is_none()) {
+            self.granter.abandon(cx, &mut self.slots);
         }
 
         // 3. Look for proof before answering, so that no stopped term gets a promise. An extension allows both.
         self.slots.look_for_proof(cx, lock, &self.sessions);
         self.promises.answer_holders(cx, &mut self.slots, &self.sessions);
-        self.slots.schedule_key_renewal(cx.now.moment);
-        if !cx.may_decide() {
-            if self.granter.is_unwritten() {
-                self.granter.abandon(cx, &mut self.slots);
-            }
-            return;
+        if cx.may_decide() {
+            self.decide(cx, epoch, lock);
+        } else if let Some(lock) = with_members {
+            self.hear_witnesses(cx, epoch, Some(lock));
+            self.slots.retire_stopped(cx, Some(lock));
+            self.grant(cx, lock);
+            self.slots.forget_retired(cx, Some(lock), &self.sessions);
         }
+        self.slots.schedule_key_renewal(cx.now.moment);
+    }
 
-        // 4. Free slots and grant them before writing status, so that a handover takes one write.
+    fn decide(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
+        // 4. Free slots, grant them and choose the members before writing status, so that one write covers all.
         self.marks.forget_outdated_failures(cx);
         self.slots.retire_stopped(cx, lock);
+        self.members.dismiss(cx, lock, &self.sessions, &self.slots);
         if let Some(lock) = lock {
             let due = unknown_terms_end(cx, lock);
             if cx.now.moment < due {
                 self.timer.set(due);
-            } else if self.grant(cx, lock) == StatusTiming::MayBeWritten {
-                self.write_status(cx, lock);
+            } else {
+                self.candidates.warn_of_malformed_priorities(cx, lock);
+                let status = self.grant(cx, lock);
+                self.enrol(cx, epoch, lock);
+                if status == StatusTiming::MayBeWritten {
+                    self.write_status(cx, lock);
+                }
             }
         }
 
         // 5. Write to pods last, so that status gets the first permit. No grant waits for these writes.
-        self.marks.write(cx, lock, &mut self.slots, &mut self.permits);
+        self.marks.write(cx, lock, &mut self.slots, &self.members, &mut self.permits);
         self.slots.forget_retired(cx, lock, &self.sessions);
+        let status_may_change = self.writer.is_writing() || self.writer.retry().is_failing();
+        self.members.forget_those_who_left(cx, lock, |pod| status_may_change || self.marks.is_writing_to(pod));
     }
 
     fn settle_grant(&mut self, cx: &mut Context, lock: &Lock) {
@@ -189,15 +209,39 @@ impl Election {
     }
 
     /// While this active was out of touch, another may have issued higher tokens, which a restore has wiped out. So
-    /// it treats its own grants as a predecessor's: one that has started is renewed, and no other is started.
+    /// it treats its own grants as a predecessor's: one that has started is renewed, and no other is started. That
+    /// other active would have voided the grants to members, so those stand.
     fn disown_grants(&mut self, cx: &mut Context) {
-        self.granter.abandon(cx, &mut self.slots);
-        self.slots.disown();
+        let may_grant_ahead = cx.may_grant_ahead();
+        let stands = |term: &Term| may_grant_ahead && term.binding().is_some();
+        if !self.granter.term().is_some_and(stands) {
+            self.granter.abandon(cx, &mut self.slots);
+        }
+        self.slots.disown(stands);
+    }
+
+    fn learn_of_members(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
+        let listed = lock.iter().flat_map(|lock| &lock.status.members).chain(self.recall.members());
+        self.members.adopt_listed(cx, listed);
+        if cx.may_decide() {
+            self.recall.forget_members();
+            let marked = self.marks.marked().iter().filter_map(|name| cx.pods.get(name));
+            self.members.adopt_recorded(cx, marked.filter(|pod| !orphans::is_left_to_another(cx, lock, pod)));
+        }
+        self.members.resolve(cx, epoch, lock, &mut self.sessions, &mut self.slots);
+    }
+
+    fn enrol(&mut self, cx: &mut Context, epoch: Epoch, lock: &Lock) {
+        let ranking = self.candidates.ranking(lock, &self.sessions, &self.slots);
+        if self.members.enrol(cx, lock, &ranking, &self.sessions, &self.slots) {
+            self.members.resolve(cx, epoch, Some(lock), &mut self.sessions, &mut self.slots);
+        }
     }
 
     fn hear_witnesses(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
         let Some(lock) = lock else { return };
-        self.witnesses.review(cx, epoch, lock, &self.sessions, &self.slots);
+        let is_explained = |it: &Sighting| self.slots.explains(it) || self.members.explains(it);
+        self.witnesses.review(cx, epoch, lock, &self.sessions, is_explained);
         if self.witnesses.first().is_some() {
             // A grant that has reached status, but not its holder, can still be taken back.
             self.slots.begin_ending(cx.now.moment, Cause::Forgotten, |term| !term.was_told());
@@ -221,18 +265,31 @@ impl Election {
     }
 
     fn grant(&mut self, cx: &mut Context, lock: &Lock) -> StatusTiming {
-        self.candidates.warn_of_malformed_priorities(cx, lock);
-        let Self { slots, sessions, permits, candidates, witnesses, writer, .. } = self;
-        self.granter.advance(cx, lock, &mut Parts { slots, sessions, permits, candidates, witnesses, writer })
+        loop {
+            let Self { slots, sessions, permits, candidates, members, witnesses, writer, .. } = self;
+            let mut parts = Parts { slots, sessions, permits, candidates, members, witnesses, writer };
+            let status = self.granter.advance(cx, lock, &mut parts);
+            if status != StatusTiming::IsBehind {
+                return status;
+            }
+            self.promises.answer_holders(cx, &mut self.slots, &self.sessions);
+            self.candidates.set_plan(None);
+            self.writer.put_off(cx.now.moment);
+            self.marks.give_head_start(cx.now.moment);
+        }
     }
 
     fn write_status(&mut self, cx: &mut Context, lock: &Lock) {
         if self.writer.is_writing() {
             return;
         }
-        let Self { slots, granter, marks, witnesses, candidates, writer, .. } = self;
-        let parts = Overview { slots, granter, marks, witnesses, candidates, writer };
-        let transitions = self.recall.correct(&lock.status).transitions;
+        let is_urgent = self.granter.is_unwritten() || cx.is_leaving;
+        if let Some(due) = self.writer.pause_after(cx.now.moment).filter(|_| !is_urgent) {
+            return self.writer.timer.set(due);
+        }
+        let Self { slots, members, granter, marks, witnesses, candidates, writer, .. } = self;
+        let parts = Overview { slots, members, granter, marks, witnesses, candidates, writer };
+        let transitions = slots.transitions(&self.recall.correct(&lock.status));
         let status = status::desired(cx, lock, &parts, transitions, self.handovers.refused());
         if status == lock.status {
             return self.writer.forget_failures();
@@ -269,6 +326,7 @@ impl Election {
             &mut self.sessions.timer,
             &mut self.slots.timer,
             &mut self.witnesses.timer,
+            &mut self.members.timer,
             &mut self.preemption.timer,
             &mut self.granter.timer,
             &mut self.marks.timer,
@@ -305,6 +363,7 @@ impl Election {
     /// Forgets all that belonged to an epoch, or to a lock that another installation has taken.
     pub fn stand_down(&mut self, cx: &mut Context) {
         self.slots.clear(cx);
+        self.members.clear(cx);
         self.witnesses = Witnesses::default();
         self.marks.forget_failures();
         self.forget_plans();
@@ -336,15 +395,25 @@ impl Election {
             && self.marks.marked().is_empty()
             && self.sessions.is_empty()
             && self.slots.all().next().is_none()
+            && self.members.is_empty()
             && self.permits.is_idle()
             && self.promises.is_idle()
             && self.deadlines().iter().all(|(_, due)| due.is_none())
     }
 
-    /// The highest token that status or a pod's record shows.
+    /// Whether a successor would find less in status, or more to wait for, than is so.
+    pub fn is_unsettled(&self) -> bool {
+        self.members.has_leftovers() || self.lock().is_some_and(|lock| self.slots.is_ahead_of(&lock.status))
+    }
+
+    /// The highest token or binding that status or a pod's record shows.
     pub fn highest_stored_token(&self, name: &LockName, pods: &NamespacePods) -> Option<Token> {
-        let records = self.marks.marked().iter().filter_map(|pod| pods.get(pod)?.mark(name)?.record.as_ref());
-        records.map(|record| record.token).fold(self.slots.highest_token(), Option::max)
+        let marks = self.marks.marked().iter().filter_map(|pod| pods.get(pod)?.mark(name));
+        let recorded = |mark: &Mark| {
+            let term = mark.record.as_ref().and_then(|record| record.token);
+            term.max(mark.member.as_ref().map(|member| member.binding.as_token()))
+        };
+        marks.map(recorded).fold(self.slots.highest_token().max(self.members.highest_token()), Option::max)
     }
 
     /// This session's report of a term that the stored status does not name.
@@ -366,6 +435,7 @@ impl Election {
         if self.lock().map(|lock| &lock.uid) != lock.as_ref().map(|lock| &lock.uid) {
             self.granter.abandon(cx, &mut self.slots);
             self.slots.orphan(cx);
+            self.members.orphan();
             rule!(
                 "terms-outlive-their-lock",
                 (),
@@ -442,9 +512,9 @@ impl Election {
     }
 
     pub fn node_seen(&mut self, cx: &mut Context, wait: WaitId) {
-        if self.slots.node_seen(cx.now.moment, wait) {
-            self.review(cx);
-        }
+        self.slots.node_seen(cx.now.moment, wait);
+        self.members.suspects_mut().for_each(|agent| agent.node_seen(wait));
+        self.review(cx);
     }
 
     /// Takes the answer to a status write. Returns the UID of the lock that it was for, and what to believe of it:

@@ -22,6 +22,7 @@ pub enum Obstacle {
     TokenAhead,
     Suspended,
     Held,
+    MemberInDoubt,
     ApiUnavailable,
     Key(KeyObstacle),
 }
@@ -78,6 +79,13 @@ impl Obstacle {
             ),
             Self::Suspended => (Unavailable, format!("lock {lock} is suspended, as {SUSPENDED}")),
             Self::Held => (Busy, format!("lock {lock} is held by another process")),
+            Self::MemberInDoubt => (
+                Unavailable,
+                format!(
+                    "lock {lock} cannot be granted until an agent that may hold it answers: see `tenure status {}`",
+                    lock.name
+                ),
+            ),
             Self::ApiUnavailable => (
                 Unavailable,
                 format!(

@@ -10,7 +10,7 @@ use super::term::Term;
 use crate::api::{LockSpec, Mode};
 use crate::context::Context;
 use crate::eligibility::waits_for_proof;
-use crate::{Label, Life, Lock, Pod, Record};
+use crate::{Label, Life, Lock, Mark, Pod, Record};
 
 /// Adds a term for each of the `marked` pods that no known term explains.
 ///
@@ -23,7 +23,7 @@ pub fn adopt(
     written: Option<Token>,
     slots: &mut Slots,
 ) {
-    let over_up_to = slots.last_in_status().max(rule!("written-grant-outdates-a-late-record", written));
+    let over_up_to = slots.accounted_for().max(rule!("written-grant-outdates-a-late-record", written));
     let pods = marked.iter().filter_map(|name| cx.pods.get(name));
     let mut found: Vec<_> = pods.filter_map(|pod| unknown_term(cx, lock, pod, over_up_to, slots)).collect();
     found.sort_by_key(|term| Reverse(term.token()));
@@ -84,6 +84,7 @@ fn stray_record(cx: &Context, lock: Option<&Lock>, pod: &Pod) -> Record {
 
 /// Where no lock says who serves it, a mark is for the installation that wrote it to clear.
 pub fn is_left_to_another(cx: &Context, lock: Option<&Lock>, pod: &Pod) -> bool {
-    let record = cx.mark_of(pod).and_then(|mark| mark.record.as_ref());
-    lock.is_none() && record.is_some_and(|record| record.installation != cx.settings.installation)
+    let Some(Mark { record, member, .. }) = cx.mark_of(pod).filter(|_| lock.is_none()) else { return false };
+    let mut writers = record.iter().map(|it| &it.installation).chain(member.iter().map(|it| &it.installation));
+    writers.any(|writer| *writer != cx.settings.installation)
 }

@@ -3,12 +3,14 @@
 use super::candidates::Candidates;
 use super::grant::Granter;
 use super::marks::Marks;
+use super::members::Members;
 use super::slots::Slots;
 use super::status_writer::StatusWriter;
 use super::witnesses::Witnesses;
 
 pub struct Overview<'a> {
     pub slots: &'a Slots,
+    pub members: &'a Members,
     pub granter: &'a Granter,
     pub marks: &'a Marks,
     pub witnesses: &'a Witnesses,

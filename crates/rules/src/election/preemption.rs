@@ -56,7 +56,7 @@ impl Preemption {
         let mut since = previous.filter(|it| it.process == process).map_or(now, |it| it.since);
         let hold_off = self.hold_off(now, lock, &pod.name);
         if now >= since + hold_off {
-            if cx.authority.store_is_up(now) {
+            if !cx.lacks_redis_for(lock) {
                 self.last = Some(Box::new(Last { by: pod.name.clone(), at: now, hold_off }));
                 return Some((weakest.token()?, Plan { from: weakest.pod_uid().clone(), to: None }));
             }

@@ -55,7 +55,7 @@ impl Promises {
         if let Phase::Ending { cause, .. } = term.phase() {
             let restartable = term.pod(cx).is_some_and(|pod| pod.restarts && pod.terminating.is_none());
             session.notify(cx, Notice::Stop { epoch, token, cause, restartable });
-        } else if !may_start(term) && matches!(heard.report.stance, Stance::Waiting | Stance::Idle) {
+        } else if !may_start(term, heard) && matches!(heard.report.stance, Stance::Waiting | Stance::Idle) {
             // The agent answers that it will never start the term, and that ends it.
             session.notify(cx, Notice::Withdrawn { token });
         } else {
@@ -99,23 +99,24 @@ fn may_promise(cx: &Context) -> bool {
 }
 
 /// An earlier active may have sent a status write that ends its term, and the write may still land. So a later
-/// active renews such a term if it is running, but never starts it.
-fn may_start(term: &Term) -> bool {
+/// active renews such a term if it is running, but never starts it. Nor can a term start whose binding is void.
+fn may_start(term: &Term, heard: Heard) -> bool {
     rule!("inherited-term-is-never-started", term.origin() == Origin::Granted, without = true)
+        && term.binding().is_none_or(|binding| Some(binding) == heard.report.binding)
 }
 
 /// For how long this report may be answered with a promise, if at all.
 fn longest_promise(cx: &Context, term: &Term, heard: Heard) -> Option<Duration> {
     let is_wanted = match heard.report.stance {
         Stance::Holding { token, .. } => Some(token) == term.token(),
-        Stance::Waiting => may_start(term) && term.is_active(),
+        Stance::Waiting => may_start(term, heard) && term.is_active(),
         Stance::Lapsed | Stance::Idle => false,
     };
     let pod_is_gone = rule!("deleted-pod-gets-no-promise", term.gone_since().is_some());
     if !is_wanted || !term.has_key() || pod_is_gone || !may_promise(cx) {
         return None;
     }
-    if term.is_recorded(cx) {
+    if term.outlives_its_lock(cx) {
         return Some(term.lease());
     }
     // If the lock were deleted now, a successor would find no sign of this term. It waits only so long for such
@@ -134,7 +135,7 @@ fn promise(cx: &mut Context, term: &mut Term, session: &Session, heard: Heard) {
     let Some(agent) = term.agent_mut() else { return };
     agent.promised(heard.report.sent, heard.at + lease);
     term.mark_told();
-    let promise = Promise { epoch, token, slot: term.slot(), from: heard.report.sent, lease };
+    let promise = Promise { epoch, token, slot: term.slot(), from: heard.report.sent, lease, binding: term.binding() };
     let starts = heard.report.stance == Stance::Waiting;
     session.notify(cx, if starts { Notice::Granted(promise) } else { Notice::Renewed(promise) });
 }

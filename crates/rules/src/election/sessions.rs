@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tenure_protocol::{AgentId, Epoch, LockId, Moment, Notice, PodName, PodUid, Report, Stance, Token, rule};
+use tenure_protocol::{AgentId, Binding, Epoch, LockId, Moment, Notice, PodName, PodUid, Report, Stance, Token, rule};
 
 use super::obstacle::Obstacle;
 use super::timer::Timer;
@@ -30,8 +30,10 @@ pub struct Session {
     heard: Option<Heard>,
     /// Its last report of a term, until it says that the work has stopped. Lapsed work may still be dying.
     held: Option<Heard>,
-    /// When its reports last changed. For a waiter, this is its place in the queue.
+    /// When its reports last changed.
     unchanged_since: Option<Moment>,
+    /// How long it had been waiting by then, perhaps before this replica was started.
+    had_waited: Duration,
     told: Told,
 }
 
@@ -39,6 +41,7 @@ pub struct Session {
 #[derive(Default)]
 struct Told {
     unanswered: Option<Probes>,
+    binding: Option<Binding>,
     obstacle: Option<Obstacle>,
     leader: Option<Leader>,
     terminating: bool,
@@ -90,6 +93,7 @@ impl Sessions {
             heard: None,
             held: None,
             unchanged_since: None,
+            had_waited: Duration::ZERO,
             told: Told::default(),
         });
         None
@@ -114,10 +118,12 @@ impl Sessions {
         };
         if last.is_none_or(|last| (last.stance, last.finished) != (report.stance, report.finished)) {
             (session.unchanged_since, session.told.obstacle) = (Some(now), None);
+            session.had_waited = report.since.map_or(Duration::ZERO, |since| report.sent.since(since));
             return Some((session, Word::Other));
         }
         let holds = matches!(report.stance, Stance::Holding { .. });
-        Some((session, if holds { Word::Heartbeat } else { Word::Other }))
+        let is_heartbeat = holds && last.is_some_and(|last| last.binding == report.binding);
+        Some((session, if is_heartbeat { Word::Heartbeat } else { Word::Other }))
     }
 
     pub fn get(&self, id: SessionId) -> Option<&Session> {
@@ -126,6 +132,10 @@ impl Sessions {
 
     pub fn of(&self, pod: &PodUid, agent: &AgentId) -> Option<&Session> {
         self.all.iter().find(|session| session.is(pod, agent))
+    }
+
+    pub fn of_mut(&mut self, pod: &PodUid, agent: &AgentId) -> Option<&mut Session> {
+        self.all.iter_mut().find(|session| session.is(pod, agent))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Session> {
@@ -187,12 +197,21 @@ impl Session {
         &self.agent
     }
 
+    pub fn pod_uid(&self) -> &PodUid {
+        &self.pod_uid
+    }
+
     pub fn pod<'a>(&self, pods: &'a NamespacePods) -> Option<&'a Pod> {
         pods.instance(&self.pod, &self.pod_uid)
     }
 
     pub fn heard(&self) -> Option<Heard> {
         self.heard
+    }
+
+    /// `None` for an agent that cannot be a member.
+    pub fn binding(&self) -> Option<Binding> {
+        self.heard?.report.binding
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -206,7 +225,10 @@ impl Session {
 
     /// Lower goes first.
     pub fn place_in_queue(&self) -> impl Ord + use<> {
-        (self.unchanged_since, self.id)
+        // The wait may have begun before this clock's zero.
+        let micros = |span: Duration| span.as_micros().cast_signed();
+        let began = |heard: Moment| micros(heard.since(Moment::LONG_AGO)) - micros(self.had_waited);
+        (self.unchanged_since.map(began), self.id)
     }
 
     /// Whether it has said that it will never work under this token.
@@ -241,6 +263,12 @@ impl Session {
             let (kind, message) = obstacle.describe(cx, lock, &self.pod);
             self.notify(cx, Notice::Blocked { obstacle: kind, message });
             self.told.obstacle = Some(obstacle);
+        }
+    }
+
+    pub fn ask_to_bind(&mut self, cx: &mut Context, epoch: Epoch, binding: Binding) {
+        if self.told.binding.replace(binding) != Some(binding) {
+            self.notify(cx, Notice::Bind { epoch, binding });
         }
     }
 

@@ -14,8 +14,12 @@ use crate::{KeyOperation, Lock, News, Sighting, WaitId};
 #[derive(Default)]
 pub struct Slots {
     terms: Vec<Term>,
-    /// The highest token seen in status. A term up to it that status does not name is over.
-    last_in_status: Option<Token>,
+    /// The highest token seen in status or granted ahead of it. A term up to it that is not known is over.
+    accounted_for: Option<Token>,
+    /// A bit for each slot in which a term has ended that this active had made promises to.
+    seen_to_end: u64,
+    /// The last token that was granted ahead of status, and the count of terms with it.
+    last_ahead: Option<(Token, i64)>,
     spent: Spent,
     renew_keys_at: Option<Moment>,
     pub timer: Timer,
@@ -51,12 +55,17 @@ impl Slots {
         self.occupants().filter(occupies).any(|term| term.slot() == slot)
     }
 
-    pub fn last_in_status(&self) -> Option<Token> {
-        self.last_in_status
+    pub fn accounted_for(&self) -> Option<Token> {
+        self.accounted_for
+    }
+
+    /// Whether this active has seen the slot's last term end, and so needs no Redis to know that it is free.
+    pub fn saw_the_end_of(&self, slot: u8) -> bool {
+        self.seen_to_end & bit(slot) != 0
     }
 
     pub fn highest_token(&self) -> Option<Token> {
-        self.all().map(Term::token).fold(self.last_in_status, Option::max)
+        self.all().map(Term::token).fold(self.accounted_for, Option::max)
     }
 
     /// The token of the next grant. The lock's own tokens count too, in case the controller's Lease has been lost.
@@ -99,10 +108,51 @@ impl Slots {
         self.terms.push(term);
     }
 
+    /// Adds a term that this active has granted ahead of status.
+    pub fn add_ahead(&mut self, cx: &mut Context, lock: &Lock, term: Term) {
+        // A status write that names it can land after it has ended and been forgotten.
+        self.accounted_for = self.accounted_for.max(rule!("own-grant-is-never-adopted", term.token()));
+        self.count(Some(lock), &term);
+        self.add(cx, term);
+    }
+
+    /// Adds the term that a member reports as it confirms. The active that granted it had seen the end of every
+    /// earlier term in its slot.
+    pub fn add_reported(&mut self, cx: &mut Context, lock: Option<&Lock>, term: Term) {
+        let is_earlier = |it: &&mut Term| it.slot() == term.slot() && it.token() < term.token() && !it.is_stray();
+        self.terms.iter_mut().filter(is_earlier).for_each(|earlier| earlier.write_off(cx));
+        self.count(lock.filter(|_| !term.is_orphaned()), &term);
+        self.add(cx, term);
+        self.renew_keys_by(cx.now.moment);
+    }
+
+    fn count(&mut self, lock: Option<&Lock>, term: &Term) {
+        let Some((lock, token)) = lock.zip(term.token()) else { return };
+        let last = self.last_ahead.map_or(token, |(last, _)| last.max(token));
+        self.last_ahead = Some((last, self.transitions(&lock.status).saturating_add(1)));
+    }
+
+    /// How many terms have been granted, with those that are ahead of this status.
+    pub fn transitions(&self, status: &LockStatus) -> i64 {
+        match self.last_ahead.filter(|_| self.is_ahead_of(status)) {
+            Some((_, count)) => count.max(status.transitions.saturating_add(1)),
+            None => status.transitions,
+        }
+    }
+
+    pub fn is_ahead_of(&self, status: &LockStatus) -> bool {
+        self.last_ahead.map(|(token, _)| token) > status.last_issued()
+    }
+
     /// Takes over what earlier actives have written to status: the terms that they began, and those that they ended.
     pub fn adopt_from_status(&mut self, cx: &mut Context, lock: &Lock, status: &LockStatus) {
         let (now, last_issued) = (cx.now.moment, status.last_issued());
         for term in self.terms.iter_mut().filter(|term| term.occupies_slot() && !term.is_stray()) {
+            if status.names(term.token()) {
+                term.mark_named();
+            } else if rule!("term-ahead-of-status-is-kept", term.is_ahead()) {
+                continue;
+            }
             let was_ended = term.origin() == Origin::Inherited && term.token() <= last_issued;
             let was_passed = rule!("overtaken-term-is-not-written-back", term.origin() == Origin::Rewritten)
                 && term.token() < last_issued;
@@ -126,12 +176,12 @@ impl Slots {
         }
         for named in status.terms.iter().filter(|named| named.token >= Token::FIRST) {
             let token = Some(named.token);
-            if token > self.last_in_status && self.all().all(|term| term.token() != token) {
+            if token > self.accounted_for && self.all().all(|term| term.token() != token) {
                 self.add(cx, Term::from_status(cx, lock, named));
                 self.renew_keys_by(now);
             }
         }
-        self.last_in_status = self.last_in_status.max(last_issued);
+        self.accounted_for = self.accounted_for.max(last_issued);
     }
 
     /// A status write of this active has landed.
@@ -139,12 +189,15 @@ impl Slots {
         self.terms.iter_mut().filter(|term| status.names(term.token())).for_each(Term::mark_rewritten);
     }
 
-    pub fn disown(&mut self) {
-        self.terms.iter_mut().for_each(Term::disown);
+    /// Gives up the right to start terms, but for those that are `kept`.
+    pub fn disown(&mut self, kept: impl Fn(&Term) -> bool) {
+        self.terms.iter_mut().filter(|term| !kept(term)).for_each(Term::disown);
+        self.seen_to_end = 0;
     }
 
     pub fn orphan(&mut self, cx: &mut Context) {
         self.terms.iter_mut().for_each(|term| term.orphan(cx));
+        self.last_ahead = None;
     }
 
     pub fn begin_ending(&mut self, now: Moment, cause: Cause, chosen: impl Fn(&Term) -> bool) {
@@ -157,9 +210,9 @@ impl Slots {
         self.terms.iter_mut().filter(told_by_label).for_each(Term::mark_told);
     }
 
-    /// Returns whether a term was waiting for this sign.
-    pub fn node_seen(&mut self, now: Moment, wait: WaitId) -> bool {
-        self.terms.iter_mut().filter_map(Term::pod_holder_mut).any(|holder| holder.node_seen(now, wait))
+    pub fn node_seen(&mut self, now: Moment, wait: WaitId) {
+        self.terms.iter_mut().filter_map(Term::pod_holder_mut).for_each(|holder| holder.node_seen(now, wait));
+        self.terms.iter_mut().filter_map(Term::agent_mut).for_each(|agent| agent.node_seen(wait));
     }
 
     /// Begins to end the terms that may not go on.
@@ -180,6 +233,9 @@ impl Slots {
         for term in &mut self.terms {
             if let Some((cause, token)) = term.retire(cx).zip(term.token()) {
                 self.spent.add(cx.now.moment, term);
+                if term.origin() == Origin::Granted || term.agent().is_some_and(AgentHolder::was_promised) {
+                    self.seen_to_end |= bit(term.slot());
+                }
                 cx.announce(lock, News::Ended { pod: term.pod_name().clone(), token, cause });
             }
         }
@@ -230,4 +286,8 @@ impl Slots {
         self.renew_keys_at = None;
         self.schedule_key_renewal(cx.now.moment);
     }
+}
+
+fn bit(slot: u8) -> u64 {
+    1_u64.checked_shl(slot.into()).unwrap_or_default()
 }

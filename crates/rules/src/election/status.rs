@@ -2,11 +2,12 @@
 
 use tenure_protocol::Moment;
 
+use super::members::Member;
 use super::obstacle::{FORBIDDEN_KEY, KeyObstacle, SUSPENDED};
 use super::overview::Overview;
 use super::term::{PodHolder, Term};
 use crate::Lock;
-use crate::api::{Condition, ConditionStatus, ConditionType, LockStatus, Mode, Reason, RefusedHandover};
+use crate::api::{Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Mode, Reason, RefusedHandover};
 use crate::context::Context;
 
 const NAMES_SHOWN: usize = 5;
@@ -19,11 +20,11 @@ pub fn desired(
     transitions: i64,
     refused_handover: Option<&RefusedHandover>,
 ) -> LockStatus {
-    let granting = parts.granter.term();
+    let granting = parts.granter.term().filter(|term| !term.is_ahead());
     let mut terms: Vec<&Term> =
         parts.slots.occupants().filter(|term| !term.is_stray()).chain(granting).collect();
     terms.sort_by_key(|term| (term.slot(), term.token()));
-    let highest = terms.iter().map(|term| term.token()).fold(parts.slots.last_in_status(), Option::max);
+    let highest = terms.iter().map(|term| term.token()).fold(parts.slots.accounted_for(), Option::max);
     let token = terms.first().map_or(highest, |term| term.token());
 
     let not_ready = why_not_ready(cx, lock, parts);
@@ -38,6 +39,7 @@ pub fn desired(
         transitions: transitions.saturating_add(granting.is_some().into()),
         installation: Some(cx.settings.installation.clone()),
         terms: terms.iter().filter_map(|term| term.status()).collect(),
+        members: parts.members.status(),
         refused_handover: refused_handover.cloned(),
         observed_generation: lock.generation,
         conditions: vec![
@@ -100,6 +102,8 @@ fn why_not_ready(cx: &Context, lock: &Lock, parts: &Overview) -> Option<(Reason,
 fn why_not_held(cx: &Context, lock: &Lock, parts: &Overview) -> (Reason, String) {
     if let Some(term) = parts.slots.occupants().next() {
         (Reason::AwaitingProof, awaited_proof(cx, term))
+    } else if let Some(member) = parts.members.first_in_doubt() {
+        (Reason::AwaitingProof, awaited_member(cx, member))
     } else if let Some(pod) = parts.witnesses.first() {
         let message = format!(
             "pod {pod} says that it holds a term that status has lost, as after a restore of etcd. The lock \
@@ -143,6 +147,12 @@ fn why_nobody_is_eligible(cx: &Context, lock: &Lock, parts: &Overview) -> (Reaso
     let message =
         format!("no candidate is {needed} and not terminating: see why with `kubectl describe pod`{absent}");
     (Reason::NoEligibleCandidates, message)
+}
+
+fn awaited_member(_cx: &Context, member: &Member) -> String {
+    let MemberStatus { pod, node, .. } = member.entry();
+    let node = node.as_deref().unwrap_or("(none)");
+    format!("pod {pod} on node {node} may have been granted the lock by an earlier controller")
 }
 
 fn awaited_proof(cx: &Context, term: &Term) -> String {

@@ -1,5 +1,7 @@
 //! Writing a lock's status: one write at a time, on the version that was last seen.
 
+use std::time::Duration;
+
 use tenure_protocol::{LockUid, Moment};
 
 use super::timer::{Retry, Timer};
@@ -7,11 +9,18 @@ use crate::api::LockStatus;
 use crate::context::Context;
 use crate::{Action, ListId, Lock, Outcome, StatusWrite, Version};
 
+/// Status waits this long after a grant to a member, so that its write does not compete with the start of the work.
+const HEAD_START: Duration = Duration::from_millis(10);
+/// The grants to members within this time share one write.
+const MERGE_INTERVAL: Duration = Duration::from_millis(250);
+
 #[derive(Default)]
 pub struct StatusWriter {
     /// Its answer can outlast an epoch.
     in_flight: Option<InFlight>,
     retry: Retry,
+    paused_until: Option<Moment>,
+    caught_up_at: Option<Moment>,
     pub timer: Timer,
 }
 
@@ -36,12 +45,26 @@ impl StatusWriter {
         self.retry
     }
 
+    /// A member has been granted a term. A pause is never lengthened, so a busy lock still gets its status.
+    pub fn put_off(&mut self, now: Moment) {
+        let merged = self.caught_up_at.map_or(now, |last| last + MERGE_INTERVAL);
+        self.paused_until.get_or_insert(merged.max(now + HEAD_START));
+    }
+
+    /// When the pause ends, if that is still ahead.
+    pub fn pause_after(&self, now: Moment) -> Option<Moment> {
+        self.paused_until.filter(|until| now < *until)
+    }
+
     pub fn forget_failures(&mut self) {
         self.retry = Retry::default();
     }
 
     pub fn send(&mut self, cx: &mut Context, lock: &Lock, status: LockStatus) {
         debug_assert!(cx.may_decide() && !self.is_writing(), "{}: status is written out of turn", cx.id);
+        if self.paused_until.take().is_some() {
+            self.caught_up_at = Some(cx.now.moment);
+        }
         self.in_flight = Some(InFlight { uid: lock.uid.clone(), base: lock.version, list: cx.list });
         let write = StatusWrite { lock: cx.id.clone(), uid: lock.uid.clone(), version: lock.version, status };
         cx.emit(Action::WriteStatus(Box::new(write)));

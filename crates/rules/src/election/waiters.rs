@@ -57,10 +57,10 @@ impl Waiters {
     }
 }
 
-/// An obstacle that may only be a cache that lags is not told at once, since `--wait 0` exits on it.
+/// An obstacle that may only be a message on its way is not told at once, since `--wait 0` exits on it.
 fn tell_at(obstacle: &Obstacle, waiting_since: Moment) -> Moment {
     match obstacle {
-        Obstacle::NoLock | Obstacle::PodGone | Obstacle::NotCandidate | Obstacle::TokenAhead => {
+        Obstacle::NoLock | Obstacle::PodGone | Obstacle::NotCandidate | Obstacle::TokenAhead | Obstacle::MemberInDoubt => {
             waiting_since + WATCH_LAG
         }
         _ => waiting_since,
@@ -76,6 +76,10 @@ fn common_obstacle(cx: &Context, lock: &Lock, parts: &Overview) -> Option<Obstac
         || parts.witnesses.first().is_some()
     {
         Some(Obstacle::Held)
+    } else if parts.granter.term().is_some_and(Term::is_ahead) {
+        None
+    } else if parts.members.first_in_doubt().is_some() {
+        Some(Obstacle::MemberInDoubt)
     } else if !cx.may_decide() || parts.writer.retry().is_failing() {
         Some(Obstacle::ApiUnavailable)
     } else {

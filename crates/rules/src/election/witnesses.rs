@@ -8,7 +8,6 @@ use std::time::Duration;
 use tenure_protocol::{Cause, Epoch, Moment, Notice, PodName, rule};
 
 use super::sessions::Sessions;
-use super::slots::Slots;
 use super::term::UNRECORDED_PROMISE;
 use super::timer::Timer;
 use crate::context::Context;
@@ -47,7 +46,7 @@ impl Witnesses {
         epoch: Epoch,
         lock: &Lock,
         sessions: &Sessions,
-        slots: &Slots,
+        is_explained: impl Fn(&Sighting) -> bool,
     ) {
         let now = cx.now.moment;
         // Nobody renews a lost term, so its work has stopped once its agent has been silent for this long.
@@ -55,7 +54,7 @@ impl Witnesses {
         let patience = lock.lease().max(LEAST_PATIENCE);
         if self.first_heard.is_none_or(|first| now < first + patience) {
             let is_lost = |(it, at): &(Sighting, Moment)| {
-                rule!("witness-holds-back-grants", now < *at + silence) && !slots.explains(it)
+                rule!("witness-holds-back-grants", now < *at + silence) && !is_explained(it)
             };
             let lost = sessions.sightings(cx).filter(is_lost);
             for (sighting, at) in lost.take(MOST_WITNESSES).filter(|(it, _)| !has_stopped(cx, sessions, it)) {
@@ -66,7 +65,7 @@ impl Witnesses {
         let heeded_until = |witness: &Witness| (first_heard + patience).min(witness.heard_at + silence);
         self.all.retain(|witness| {
             now < heeded_until(witness)
-                && !slots.explains(&witness.sighting)
+                && !is_explained(&witness.sighting)
                 && !has_stopped(cx, sessions, &witness.sighting)
         });
         for witness in &mut self.all {

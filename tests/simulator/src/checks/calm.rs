@@ -1,7 +1,9 @@
 //! What a cluster at rest looks like.
 
-use tenure_rules::Label;
-use tenure_rules::api::{ConditionStatus, Mode, Reason, TermState, TermStatus};
+use std::collections::BTreeSet;
+
+use tenure_rules::{Label, Mark};
+use tenure_rules::api::{ConditionStatus, MemberStatus, Mode, Reason, TermState, TermStatus};
 
 use super::Check;
 use crate::world::{MS, Time, World};
@@ -74,8 +76,29 @@ impl World {
             )?;
         }
         ensure(at_work.count() <= terms.len(), "has work left over")?;
-        let marked = self.pods().filter(|(_, pod)| pod.mark(&plan.id.name).is_some()).count();
+        let marks = self.pods().filter_map(|(_, pod)| pod.mark(&plan.id.name));
+        let marked = marks.filter(|mark| Mark { member: None, ..(*mark).clone() } != Mark::default()).count();
         ensure(marked == terms.len(), "has a mark left over")?;
+        self.look_at_members(index)?;
         Ok(terms.len())
+    }
+
+    fn look_at_members(&self, lock: usize) -> Result<(), &'static str> {
+        if self.active().is_some_and(|active| self.controllers[active].is_old) {
+            return Ok(());
+        }
+        let listed: Vec<_> = self.api.locks[lock].iter().flat_map(|it| &it.status.members).collect();
+        let recorded = self.pods().filter_map(|(_, pod)| pod.mark(&self.plans[lock].id.name)?.member.as_ref());
+        let mut agents = self.agents.iter().filter(|agent| agent.lock == lock && agent.rules.is_some());
+        let is_live = |it: &&MemberStatus| agents.clone().any(|agent| (&agent.id, agent.binding) == (&it.agent, Some(it.binding)));
+        if !listed.iter().all(is_live) {
+            return Err("lists a member that is gone, or has another binding");
+        }
+        if !BTreeSet::from_iter(recorded.map(|it| &it.agent)).into_iter().eq(BTreeSet::from_iter(listed.iter().map(|it| &it.agent))) {
+            return Err("has a member that is listed or recorded, but not both");
+        }
+        let has_a_waiter = self.api.locks[lock].as_ref().is_some_and(|it| it.spec.mode == Mode::Agent && it.status.terms.len() < self.climate.pods);
+        let all_are_new = agents.all(|it| !it.is_old) && self.controllers.iter().all(|it| !it.is_alive() || !it.is_old);
+        if has_a_waiter && all_are_new && listed.len() < 2 { Err("has waiters, but too few members") } else { Ok(()) }
     }
 }

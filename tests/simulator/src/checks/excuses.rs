@@ -5,6 +5,7 @@ use tenure_protocol::Epoch;
 use tenure_rules::api::{LockUid, Token};
 use tenure_rules::{KeyOperation, KeyReply, KeyRequest, Mark, Pod};
 
+use super::grants::Claim;
 use super::{Actor, Grant, Work};
 use crate::models::{Host, Value, lock_index};
 use crate::world::{MS, SECOND, Time, World};
@@ -23,6 +24,8 @@ pub enum Excuse {
     HiddenActive,
     #[strum(serialize = "excused: two actives, of which a restore hid one")]
     TwoActives,
+    #[strum(serialize = "excused: an unlisted old replica missed a grant to a member, and Redis its key")]
+    OldRelease,
     #[strum(serialize = "excused: a restore changed a Pod-mode holder's label")]
     RestoredLabel,
     #[strum(serialize = "excused: a force-deleted Pod-mode holder outlived its lease")]
@@ -57,6 +60,12 @@ pub struct Traces {
     forfeited: Option<Excuse>,
 }
 
+impl Traces {
+    pub fn of_a_member() -> Self {
+        Self { recorded: true, ..Self::default() }
+    }
+}
+
 impl World {
     pub fn note_key_used(&mut self, request: &KeyRequest, before: Option<Value>, reply: KeyReply) {
         if matches!(reply, KeyReply::Kept | KeyReply::Taken) {
@@ -64,12 +73,17 @@ impl World {
         }
         let removed = reply == KeyReply::Taken
             || (reply == KeyReply::Kept && request.operation == KeyOperation::Release);
-        if let Some(Value::Term(_, token)) = before.filter(|_| removed) {
+        if let Some(Value::Term(_, token, _)) = before.filter(|_| removed) {
             self.note_dropped(lock_index(&request.lock.name), token);
         }
     }
 
-    pub fn note_record_replaced(&mut self, lock: usize, sandbox: usize, next: &Mark) {
+    pub fn note_record_replaced(&mut self, writer: usize, lock: usize, sandbox: usize, next: &Mark) {
+        self.ledger.recorded.extend(next.member.as_ref().map(|member| member.agent.clone()));
+        let mark = self.sandboxes[sandbox].object.as_ref().and_then(|pod| pod.mark(&self.plans[lock].id.name));
+        if let Some(left) = mark.and_then(|mark| mark.member.clone()).filter(|_| next.member.is_none()) {
+            self.note_member_dropped(writer, lock, &left.agent);
+        }
         if let Some(grant) = next.record.as_ref().and_then(|record| self.ledger.grant_mut(lock, record.token))
         {
             grant.traces.recorded = true;
@@ -111,11 +125,19 @@ impl World {
             self.api.locks[lock].iter().flat_map(|it| &it.status.terms).any(|term| term.token == token)
                 || self.pods().any(|(_, pod)| self.recorded_token(lock, Some(pod)) == Some(token))
         };
-        let at_work = self.live_work(lock).map(|work| work.token);
+        let at_work = self.live_work(lock).filter(|work| !self.is_stored_as_a_member(*work)).map(|work| work.token);
         let unrecorded: Vec<_> = at_work.filter(|token| !token.is_some_and(is_stored)).collect();
         if !unrecorded.is_empty() {
             self.ledger.unrecorded_at_claim.insert(token, unrecorded);
         }
+    }
+
+    fn is_stored_as_a_member(&self, work: Work) -> bool {
+        let Actor::Agent(agent) = work.actor else { return false };
+        let (agent, name) = (&self.agents[agent], &self.plans[work.lock].id.name);
+        let record = self.sandboxes[agent.sandbox].object.as_ref().and_then(|pod| pod.mark(name)?.member.as_ref());
+        record.is_some_and(|record| record.agent == agent.id)
+            || self.api.locks[work.lock].iter().flat_map(|it| &it.status.members).any(|it| it.agent == agent.id)
     }
 
     pub(super) fn note_promised(&mut self, controller: usize, lock: usize, token: Token) {
@@ -150,7 +172,15 @@ impl World {
         if traces.forfeited.is_some() {
             return traces.forfeited;
         }
-        let epoch = self.controllers[active].epoch;
+        let (epoch, claim) = (self.controllers[active].epoch, self.ledger.claims.get(&new)?);
+        // The new term has its key, or Redis did not answer. Unless a controller removed the old value, it expired or
+        // Redis lost it.
+        let key_destroyed = self.had_no_redis(claim)
+            || traces.promised_by.iter().any(|(by, ..)| !self.has_had_redis(*by, at.saturating_sub(RECOVERY)));
+        let old_claim = old.token.and_then(|token| self.ledger.claims.get(&token));
+        if key_destroyed && old_claim.is_some_and(|it| self.is_unknown_to(it, claim) || self.is_unknown_to(claim, it)) {
+            return Some(Excuse::OldRelease);
+        }
         let remembered = traces.promised_by.iter().any(|(by, during, _)| (*by, *during) == (active, epoch));
         let unrecorded = self.ledger.unrecorded_at_claim.get(&new).is_some_and(|it| it.contains(&old.token));
         let is_lost = unrecorded && !remembered;
@@ -162,8 +192,6 @@ impl World {
             }
             _ => return None,
         }
-        // The new term has its key. Unless a controller removed the old value, it expired or Redis lost it.
-        let key_destroyed = traces.promised_by.iter().any(|(by, ..)| !self.has_had_redis(*by, *at));
         // Without a restore, the lock is a new one. The wait before its first grant covers all short promises.
         let quarantined = epoch.and_then(|epoch| self.ledger.quarantines.get(&epoch)) == Some(&true);
         let outlasts_the_wait = (traces.recorded && (*lease > 6 * SECOND || quarantined))
@@ -175,6 +203,12 @@ impl World {
             *by != active && self.is_hidden(*by) && *last > self.controllers[active].active_since
         };
         traces.promised_by.iter().any(hidden).then_some(Excuse::HiddenActive)
+    }
+
+    /// Whether one grant went to a member, and the other came from an old replica that was not listed at the time.
+    fn is_unknown_to(&self, ahead: &Claim, other: &Claim) -> bool {
+        let other = &self.controllers[other.controller];
+        ahead.is_ahead && other.is_old && !ahead.standbys.contains(&other.id)
     }
 
     /// Whether a restore has wiped out this replica's last renewal, and one that could not know has taken over.
@@ -234,7 +268,7 @@ impl World {
     }
 
     fn excuse_on_a_shared_key(&self, lock: &LockUid, token: Token, outsider: Time) -> Option<Excuse> {
-        let values = [Value::Term(lock.clone(), token), Value::Outsider(outsider)];
+        let values = [Value::Term(lock.clone(), token, false), Value::Term(lock.clone(), token, true), Value::Outsider(outsider)];
         let is_due = |(value, until): &(Value, Time)| values.contains(value) && self.now < *until;
         if self.redis.lost.iter().any(is_due) {
             return Some(Excuse::SharedKeyLost);
@@ -244,13 +278,14 @@ impl World {
         deposed.keys.iter().any(is_only_there).then_some(Excuse::TwoPrimaries)
     }
 
-    /// With the controller's Lease and the lock's status both lost, only the wall clocks order tokens.
-    pub(super) fn may_fall_below(&self, earlier: &Grant, lock: &LockUid) -> bool {
+    /// With the controller's Lease lost, and the lock's status lost or behind, only the wall clocks order tokens.
+    pub(super) fn may_fall_below(&self, earlier: &Grant, later: &Grant) -> bool {
         let issued = self.ledger.keyed.get(&earlier.token).copied().unwrap_or(earlier.at);
-        let status_lost =
-            earlier.lock != *lock || self.api.restores.iter().any(|restore| earlier.at <= *restore);
+        let was_ahead = earlier.acquired_at.is_none();
+        let status_lost = was_ahead ||
+            earlier.lock != later.lock || self.api.restores.iter().any(|restore| earlier.at <= *restore);
         status_lost
             && self.climate.wall_has_stepped
-            && self.ledger.lease_lost_at.is_some_and(|at| earlier.above_ceiling || issued <= at + AUTHORITY)
+            && self.ledger.lease_lost_at.is_some_and(|at| earlier.above_ceiling || was_ahead || issued <= at + AUTHORITY)
     }
 }

@@ -2,16 +2,18 @@
 
 mod calm;
 mod excuses;
+mod grants;
 mod safety;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
 pub use excuses::excuse_names;
 use excuses::{Excuse, Traces};
-use tenure_protocol::Epoch;
-use tenure_rules::api::{LockUid, Mode, PodUid, Token};
+use grants::Claim;
+use tenure_protocol::{Binding, Epoch};
+use tenure_rules::api::{AgentId, LockUid, Mode, PodUid, Token};
 
 use crate::world::Time;
 
@@ -28,7 +30,7 @@ pub enum Check {
     Label,
     /// A token did not rise.
     Token,
-    /// A grant went without Redis, or work began without a grant in status.
+    /// A grant went without a Redis that answers, or work began that status named neither as a term nor by its member.
     Grant,
     /// A grant began beside a pod that was known to have a hand-made label, and still believed it.
     Stray,
@@ -64,9 +66,13 @@ impl fmt::Display for Violation {
 /// The history that the checks need.
 #[derive(Default)]
 pub struct Ledger {
-    /// For each lock name, the terms that status has named, in order.
+    /// For each lock name, the terms that status has named or a member was told of, in order.
     pub grants: [Vec<Grant>; 2],
     pub at_work: Vec<Work>,
+    claims: BTreeMap<Token, Claim>,
+    /// The members that status has ever listed, and those that a pod has ever recorded.
+    listed: BTreeSet<(AgentId, Binding)>,
+    pub recorded: BTreeSet<AgentId>,
     /// The tokens that Redis has accepted, and when it first did.
     keyed: BTreeMap<Token, Time>,
     /// For each token that was claimed: the terms at work that neither status nor their pod recorded then.
@@ -100,7 +106,8 @@ pub struct Grant {
     pub slot: u8,
     pub mode: Mode,
     pub at: Time,
-    acquired_at: jiff::Timestamp,
+    /// `None` for a grant to a member, which a successor dates anew.
+    acquired_at: Option<jiff::Timestamp>,
     lease: Time,
     lock: LockUid,
     pub pod: PodUid,

@@ -1,83 +1,16 @@
 //! The checks made at every step.
 
 use tenure_protocol::Notice;
-use tenure_rules::api::{LockStatus, Mode};
-use tenure_rules::{Action, Input, KeyOperation, Label, Lock, Mark, Outcome};
+use tenure_rules::api::Mode;
+use tenure_rules::{Action, Input, KeyOperation, Label, Mark, Outcome};
 
-use super::excuses::{Excuse, Traces};
-use super::{Actor, Check, Grant, Work};
+use super::excuses::Excuse;
+use super::{Actor, Check, Work};
 use crate::models::lock_index;
 use crate::trace;
-use crate::world::{SECOND, World};
+use crate::world::World;
 
 impl World {
-    /// Called with each status that the API server is about to store.
-    pub fn check_status(&mut self, lock: &Lock, status: &LockStatus) {
-        let index = lock_index(&lock.id.name);
-        let mut problems = Vec::new();
-        if status.holder.as_ref() != status.terms.iter().min_by_key(|term| term.slot).map(|term| &term.pod) {
-            problems.push((Check::Status, "the holder is not that of the lowest slot".to_owned()));
-        }
-        for ended in
-            lock.status.terms.iter().filter(|old| status.terms.iter().all(|it| it.token != old.token))
-        {
-            self.note_dropped(index, ended.token);
-        }
-        // A deleted lock's terms are listed to say what is awaited, and are no grants.
-        for term in status.terms.iter().filter(|term| !term.orphaned) {
-            let token = term.token;
-            if lock.status.terms.iter().any(|it| it.token == token && it.pod_uid == term.pod_uid) {
-                continue;
-            }
-            let is_same = |it: &&Grant| {
-                (&it.pod, it.slot, it.acquired_at) == (&term.pod_uid, term.slot, term.acquired_at)
-            };
-            let known = self.ledger.grant(index, token).filter(is_same);
-            if known.is_some_and(|grant| self.api.restores.iter().any(|restore| grant.at <= *restore)) {
-                self.count("seen: term written back after a restore");
-                continue;
-            }
-            let rivals = status.terms.iter().filter(|it| it.slot == term.slot || it.pod_uid == term.pod_uid);
-            let slots = lock.spec.slots;
-            if rivals.count() > 1
-                || status.terms.len() > slots.into()
-                || term.slot >= slots
-                || lock.spec.suspend
-            {
-                problems
-                    .push((Check::Status, format!("#{token} is granted though {} has no room", lock.uid)));
-            }
-            if !self.ledger.keyed.contains_key(&token) {
-                problems.push((Check::Grant, format!("#{token} is granted without its Redis key")));
-            }
-            let mut earlier = self.ledger.grants[index].iter().filter(|it| it.token >= token);
-            let fell = earlier.clone().next().is_some();
-            if let Some(earlier) = earlier.find(|it| !self.may_fall_below(it, &lock.uid)) {
-                problems.push((Check::Token, format!("#{token} is granted after #{}", earlier.token)));
-            } else if fell {
-                self.count(Excuse::FallingToken.into());
-            }
-            self.count("seen: grant");
-            self.ledger.grants[index].push(Grant {
-                token,
-                slot: term.slot,
-                mode: lock.spec.mode,
-                at: self.now,
-                acquired_at: term.acquired_at,
-                lease: u64::from(term.lease_duration_seconds) * SECOND,
-                lock: lock.uid.clone(),
-                pod: term.pod_uid.clone(),
-                above_ceiling: self.api.record().is_some_and(|record| Some(token) > record.ceiling),
-                worked: false,
-                traces: Traces::default(),
-                excused_beside: None,
-            });
-        }
-        for (check, detail) in problems {
-            self.fail(check, detail);
-        }
-    }
-
     /// Called when the controller has put the label on a pod.
     pub fn check_label(&mut self, lock: usize, sandbox: usize, mark: &Mark) {
         let (name, uid) = (&self.plans[lock].id.name, &self.sandboxes[sandbox].uid);
@@ -105,7 +38,7 @@ impl World {
             let grant = grants.iter().rposition(|it| it.token == token && it.slot == slot && it.pod == *pod);
             match grant {
                 None => {
-                    self.fail(Check::Grant, format!("work begins with #{token}, which status never named"));
+                    self.fail(Check::Grant, format!("work begins with #{token}, which was never granted"));
                 }
                 Some(at) if grants[at..].iter().any(|it| it.worked && it.slot == slot) => {
                     self.fail(Check::Token, format!("work begins with #{token} after that or a later token"));
@@ -146,8 +79,11 @@ impl World {
     fn note_promise(&mut self, controller: usize, action: &Action) {
         match action {
             Action::Notify(session, Notice::Granted(promise) | Notice::Renewed(promise)) => {
-                let Some(agent) = self.controllers[controller].sessions.get(session) else { return };
-                let lock = self.agents[*agent].lock;
+                let Some(&agent) = self.controllers[controller].sessions.get(session) else { return };
+                let lock = self.agents[agent].lock;
+                if let (Action::Notify(_, Notice::Granted(_)), Some(binding)) = (action, promise.binding) {
+                    self.check_grant_to_member(agent, promise, binding);
+                }
                 self.note_holder_told(controller, lock, promise.token);
                 self.note_promised(controller, lock, promise.token);
             }
@@ -183,6 +119,7 @@ impl World {
             }
             Action::Key(request) if matches!(request.operation, KeyOperation::Claim(..)) => {
                 let lock = lock_index(&request.lock.name);
+                self.check_claim(controller, request);
                 self.note_claim(lock, request.token);
                 if self.plans[lock].modes != [Mode::Pod] || self.plans[lock].is_immediate() {
                     return;

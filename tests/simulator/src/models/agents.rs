@@ -1,11 +1,11 @@
 //! Agent processes: a production [`Contender`], and its connections to the replicas.
 
 use tenure_protocol::contender::{Contender, Effect, Held};
-use tenure_protocol::{Moment, Notice, ObstacleKind, Report, Stance};
+use tenure_protocol::{Binding, Moment, Notice, ObstacleKind, Report, Stance};
 use tenure_rules::api::{AgentId, Mode, Token};
 use tenure_rules::{Identity, Input, SessionId};
 
-use super::Host;
+use super::{Host, old_release};
 use super::clock::{Alarm, Clock};
 use crate::checks::Check;
 use crate::world::{MS, SECOND, Time, World};
@@ -16,6 +16,10 @@ pub struct Agent {
     pub lock: usize,
     /// `None` once the process has ended.
     pub rules: Option<Contender>,
+    /// It is of a release that knows nothing of members.
+    pub is_old: bool,
+    /// As it last reported it.
+    pub binding: Option<Binding>,
     pub clock: Clock,
     /// The term, as the contender last gave it.
     pub term: Option<Held>,
@@ -42,6 +46,8 @@ impl World {
             sandbox,
             lock,
             rules: Some(Contender::default()),
+            is_old: self.dice.percent(self.climate.old_agents),
+            binding: None,
             clock: Clock::new(&mut self.dice),
             term: None,
             job: None,
@@ -81,6 +87,8 @@ impl World {
                     self.agents[index]
                         .term
                         .take_if(|_| matches!(report.stance, Stance::Waiting | Stance::Idle));
+                    let report = if self.agents[index].is_old { old_release::report(report) } else { report };
+                    self.agents[index].binding = report.binding;
                     self.send_report(index, report);
                 }
                 Effect::Hold(term) => self.supervise(index, term),

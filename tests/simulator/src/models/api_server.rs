@@ -97,7 +97,7 @@ impl World {
         }
     }
 
-    pub fn apply_status(&mut self, write: StatusWrite) -> Outcome<Box<Lock>> {
+    pub fn apply_status(&mut self, writer: usize, write: StatusWrite) -> Outcome<Box<Lock>> {
         let index = lock_index(&write.lock.name);
         let stored = self.api.locks[index].clone().filter(|lock| lock.uid == write.uid);
         match stored {
@@ -108,7 +108,7 @@ impl World {
                     without = true
                 ) =>
             {
-                self.check_status(&lock, &write.status);
+                self.check_status(writer, &lock, &write.status);
                 self.store_lock(Lock { status: write.status, ..lock });
                 self.api.locks[index].clone().map(Box::new).map_or(Outcome::Unknown, Outcome::Applied)
             }
@@ -116,7 +116,7 @@ impl World {
         }
     }
 
-    pub fn apply_mark(&mut self, write: &MarkWrite) -> Outcome<Box<Pod>> {
+    pub fn apply_mark(&mut self, writer: usize, write: &MarkWrite) -> Outcome<Box<Pod>> {
         let Some((sandbox, pod)) = self.pods().find(|(_, pod)| pod.uid == write.uid) else {
             return Outcome::Superseded(None);
         };
@@ -127,11 +127,14 @@ impl World {
             return Outcome::Refused("denied by a policy".to_owned());
         }
         let was_labelled = pod.mark(&write.lock.name).is_some_and(|mark| mark.label == Label::Held);
-        let lock = lock_index(&write.lock.name);
+        let (lock, mut mark) = (lock_index(&write.lock.name), write.mark.clone());
+        if self.controllers[writer].is_old {
+            mark.member = pod.mark(&write.lock.name).and_then(|stored| stored.member.clone());
+        }
         self.sandboxes[sandbox].forged[lock] = None;
-        self.note_record_replaced(lock, sandbox, &write.mark);
+        self.note_record_replaced(writer, lock, sandbox, &mark);
         self.edit_pod(sandbox, |pod| {
-            set_mark(pod, &write.lock.name, write.mark.clone());
+            set_mark(pod, &write.lock.name, mark);
             pod.files.iter_mut().for_each(|files| files.generation += i64::from(write.nudge));
         });
         if write.mark.label == Label::Held && !was_labelled {

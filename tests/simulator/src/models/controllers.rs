@@ -12,7 +12,7 @@ use tenure_rules::{
 
 use super::clock::{Alarm, Clock};
 use super::watches::Watch;
-use super::{Host, Kind, NAMESPACE};
+use super::{Host, Kind, NAMESPACE, old_release};
 use crate::checks::Check;
 use crate::trace;
 use crate::world::{MS, SECOND, Time, World};
@@ -28,6 +28,8 @@ pub struct Controller {
     pub rules: Option<Box<Replica>>,
     pub id: String,
     pub seat: usize,
+    /// It is of a release that knows nothing of members.
+    pub is_old: bool,
     pub clock: Clock,
     pub epoch: Option<Epoch>,
     pub started_at: Time,
@@ -78,8 +80,9 @@ impl World {
         }
         let index = self.controllers.len();
         let id = format!("c{}", rule!("identity-is-new-for-each-process", index, without = seat));
+        let is_old = self.dice.percent(self.climate.old_replicas);
         let rules = Replica::new(Settings {
-            me: Peer { id: id.clone(), address: None },
+            me: Peer { id: id.clone(), knows_members: !is_old, ..Peer::default() },
             installation: "sim".into(),
             watch_namespaces: Vec::new(),
             extension_limit: self.climate.extension_limit,
@@ -89,6 +92,7 @@ impl World {
             rules: Some(Box::new(rules)),
             id,
             seat,
+            is_old,
             clock: Clock::new(&mut self.dice),
             epoch: None,
             started_at: self.now,
@@ -103,7 +107,7 @@ impl World {
             backlog: None,
             alarm: Alarm::default(),
         });
-        note!(self, "c{index}: starts on Replica({seat})");
+        note!(self, "c{index}: starts on Replica({seat}){}", if is_old { ", as an old release" } else { "" });
         for kind in Kind::ALL {
             self.feed_watch(index, kind);
         }
@@ -158,7 +162,7 @@ impl World {
         if controller.backlog.is_some() || !controller.is_alive() {
             return;
         }
-        let clock = controller.clock;
+        let (clock, is_old) = (controller.clock, controller.is_old);
         let wall = WALL_ORIGIN + self.now.cast_signed() + self.climate.wall_offsets[controller.seat];
         let now =
             Now { moment: clock.read(self.now), wall: Timestamp::from_microsecond(wall).unwrap_or_default() };
@@ -176,11 +180,13 @@ impl World {
         let Some(rules) = &mut self.controllers[index].rules else { return };
         let ticked = input.is_none();
         match input {
+            Some(input) if is_old => rules.handle(now, old_release::input(input)),
             Some(input) => rules.handle(now, input),
             None => rules.tick(now),
         }
         let deadline = rules.deadline();
         while let Some(action) = self.controllers[index].rules.as_mut().and_then(|rules| rules.poll()) {
+            let action = if is_old { old_release::action(action) } else { action };
             if let Some(line) = self.trace.as_ref().and_then(|_| trace::action(&action)) {
                 note!(self, "c{index}: {line}");
             }
@@ -217,15 +223,15 @@ impl World {
             Action::CancelNodeWait(wait) => drop(self.controllers[index].waits.remove(&wait)),
             Action::WriteStatus(write) => {
                 let failed = Input::StatusWritten(write.lock.clone(), Outcome::Unknown);
-                self.call(index, Host::Api, API_TIMEOUT, Some(failed), |world| {
-                    Input::StatusWritten(write.lock.clone(), world.apply_status(*write))
+                self.call(index, Host::Api, API_TIMEOUT, Some(failed), move |world| {
+                    Input::StatusWritten(write.lock.clone(), world.apply_status(index, *write))
                 });
             }
             Action::WriteMark(write) if self.now < self.api.hanging_until => self.hang(index, write),
             Action::WriteMark(write) => {
                 let failed = Input::MarkWritten(write.clone(), Outcome::Unknown);
-                self.call(index, Host::Api, API_TIMEOUT, Some(failed), |world| {
-                    let outcome = world.apply_mark(&write);
+                self.call(index, Host::Api, API_TIMEOUT, Some(failed), move |world| {
+                    let outcome = world.apply_mark(index, &write);
                     Input::MarkWritten(write, outcome)
                 });
             }
@@ -268,14 +274,14 @@ impl World {
             let restores = self.api.restores.len();
             self.within(self.latest_write, move |world| {
                 if world.api.restores.len() == restores {
-                    world.apply_mark(&write);
+                    world.apply_mark(index, &write);
                 }
             });
         }
     }
 
     fn use_key(&mut self, index: usize, request: KeyRequest) {
-        let host = self.controllers[index].host();
+        let (host, is_old) = (self.controllers[index].host(), self.controllers[index].is_old);
         let answered = matches!(request.operation, KeyOperation::Claim(..) | KeyOperation::Extend(_));
         let failed =
             answered.then(|| Input::KeyDone(request.clone(), Err(tenure_rules::StoreFault::Unreachable)));
@@ -283,7 +289,7 @@ impl World {
             move |world: &mut Self| {
                 let store = world.redis.store_of(host);
                 let before = store.get(&request.key, world.now).map(|(value, _)| value.clone());
-                let reply = store.run(&request, world.now);
+                let reply = store.run(&request, is_old, world.now);
                 world.note_key_used(&request, before, reply);
                 Input::KeyDone(request, Ok(reply))
             }
@@ -346,6 +352,7 @@ impl World {
         let beats = self.round_trip(controller.host(), Host::Api).map(|_| self.nodes[node].beats);
         let is_seen = match sign {
             NodeSign::Heartbeat => read.is_some() && beats > read,
+            NodeSign::OutOfService => beats.is_some() && self.now < self.nodes[node].off_until,
             NodeSign::Ready => {
                 beats.is_some()
                     && rule!("node-must-be-ready", self.now >= self.nodes[node].unready_until, without = true)

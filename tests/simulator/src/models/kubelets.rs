@@ -22,6 +22,8 @@ pub struct Node {
     pub stalled_until: Time,
     /// Until then, its network plugin is down: the kubelet takes up changes, but rewrites no files.
     pub unready_until: Time,
+    /// Until then, it is off, and has the taint that says so.
+    pub off_until: Time,
 }
 
 pub fn node_index(node: &NodeName) -> usize {

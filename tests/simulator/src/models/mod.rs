@@ -6,6 +6,7 @@ mod clock;
 mod controllers;
 mod kubelets;
 mod network;
+mod old_release;
 mod redis;
 mod restore;
 mod users;

@@ -32,7 +32,8 @@ pub struct Store {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Value {
-    Term(LockUid, Token),
+    /// The flag is set while status does not name the term.
+    Term(LockUid, Token, bool),
     Outsider(Time),
 }
 
@@ -41,9 +42,17 @@ impl Store {
         self.keys.get(key).filter(|(_, expires)| now < *expires)
     }
 
-    pub fn run(&mut self, request: &KeyRequest, now: Time) -> KeyReply {
-        let value = Value::Term(request.uid.clone(), request.token);
-        let found = self.get(&request.key, now).cloned();
+    pub fn run(&mut self, request: &KeyRequest, is_old: bool, now: Time) -> KeyReply {
+        let value = Value::Term(request.uid.clone(), request.token, request.ahead);
+        let found = match self.get(&request.key, now).cloned() {
+            Some((Value::Term(_, _, true), expires)) if is_old && rule!("old-release-takes-the-key-for-foreign", true) => {
+                return KeyReply::Foreign(Duration::from_micros(expires - now));
+            }
+            // The script of 0.1 lets a claim replace any lower token.
+            Some((Value::Term(uid, token, true), _)) if is_old && uid == request.uid && token < request.token => None,
+            Some((Value::Term(uid, token, _), expires)) => Some((Value::Term(uid, token, request.ahead), expires)),
+            found => found,
+        };
         let (reply, expires) = match (found, request.operation) {
             (Some((found, _)), KeyOperation::Release)
                 if rule!("foreign-value-is-never-deleted", found == value, without = true) =>
@@ -57,7 +66,7 @@ impl Store {
             (None, KeyOperation::Claim(lease, _) | KeyOperation::Renew(lease)) => {
                 (KeyReply::Taken, now + micros(lease))
             }
-            (Some((Value::Term(uid, token), expires)), KeyOperation::Claim(lease, over))
+            (Some((Value::Term(uid, token, _), expires)), KeyOperation::Claim(lease, over))
                 if uid == request.uid =>
             {
                 if Some(token) != over {
@@ -65,7 +74,7 @@ impl Store {
                 }
                 (KeyReply::Taken, now + micros(lease))
             }
-            (Some((Value::Term(uid, token), _)), KeyOperation::Renew(lease))
+            (Some((Value::Term(uid, token, _), _)), KeyOperation::Renew(lease))
                 if uid == request.uid && token < request.token =>
             {
                 (KeyReply::Taken, now + micros(lease))

@@ -253,6 +253,7 @@ impl World {
             pods: drill.pods,
             extension_limit: Duration::from_secs(20),
             longest_drain: LONG,
+            old_agents: self.dice.pick(&[0, 100]),
             ..Climate::default()
         };
         let mut plan = self.draw_plan(0, drill.lease);

@@ -33,6 +33,9 @@ pub struct Climate {
     /// The percentage of work that ends by itself during the storm.
     pub short_jobs: u64,
     pub longest_drain: Time,
+    /// The percentages of new processes that are of a release with no members.
+    pub old_replicas: u64,
+    pub old_agents: u64,
     pub wall_offsets: [i64; 3],
     pub wall_has_stepped: bool,
     /// Each seed draws from a few kinds of fault, so that rare combinations come up often.
@@ -105,6 +108,8 @@ impl World {
             stormy: true,
             short_jobs: dice.pick(&[0, 0, 50, 100]),
             longest_drain: dice.pick(&[20 * MS, SECOND, 15 * SECOND, 15 * SECOND]),
+            old_replicas: dice.pick(&[0, 0, 0, 0, 30, 60]),
+            old_agents: dice.pick(&[0, 0, 0, 40, 100]),
             faults: (0..kinds).map(|_| dice.pick(Fault::VARIANTS)).collect(),
             ambushes: dice.pick(&[0, 3, 15]),
             ..Climate::default()

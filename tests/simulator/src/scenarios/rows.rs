@@ -134,7 +134,9 @@ impl World {
             self.fail(Check::Availability, format!("{row:?}: no standby took over"));
         }
         self.pass(6 * SECOND);
-        if self.terms_so_far() != before || self.ledger.last_write != last_write {
+        // A new active lists the members with its own bindings.
+        let may_write = self.plans[0].agents_in_each_pod > 0 && self.controllers[active].epoch != self.api.record()?.epoch;
+        if self.terms_so_far() != before || (self.ledger.last_write != last_write && !may_write) {
             self.fail(Check::Availability, format!("{row:?} disturbed a term"));
         } else if let Err(unrest) = self.look_for_unrest() {
             self.fail(Check::Availability, format!("6 s after {row:?}: {unrest}"));

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use tenure_protocol::{AgentId, Moment, Report, Stance, rule};
+use tenure_protocol::{AgentId, Moment, NodeName, Report, Stance, rule};
+
+use crate::context::Context;
+use crate::{Action, NodeSign, WaitId};
 
 /// The agent, and what it may have been promised.
 pub struct AgentHolder {
@@ -15,11 +18,20 @@ pub struct AgentHolder {
     promised_from: Option<Moment>,
     /// The `sent` of the latest report that needs no further answer.
     answered: Option<Moment>,
+    node: Node,
+}
+
+/// What is known of the agent's node. It is asked about only while a quarantine holds the agent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Node {
+    Unknown,
+    Watched(WaitId),
+    OutOfService,
 }
 
 impl AgentHolder {
     pub fn new(id: AgentId, now: Moment) -> Self {
-        Self { id, promised_until: now, inherited_until: None, promised_from: None, answered: None }
+        Self { id, promised_until: now, inherited_until: None, promised_from: None, answered: None, node: Node::Unknown }
     }
 
     /// An earlier active's last promise was made before now. In a quarantine, it can be made until that ends.
@@ -41,6 +53,11 @@ impl AgentHolder {
         self.promised_until
     }
 
+    /// Whether this active has made it a promise.
+    pub fn was_promised(&self) -> bool {
+        self.promised_from.is_some()
+    }
+
     /// Gives the agent until then to take up a grant.
     pub fn granted(&mut self, until: Moment) {
         self.promised_until = until;
@@ -52,8 +69,8 @@ impl AgentHolder {
         self.promised_from = self.promised_from.max(Some(sent));
     }
 
-    /// The agent has said that it ignores earlier actives, so none of their promises lasts beyond `latest`.
-    pub fn confirmed(&mut self, latest: Moment) {
+    /// No promise of an earlier active lasts beyond `latest`, as when the agent has said that it ignores them.
+    pub fn inherits_until(&mut self, latest: Moment) {
         self.inherited_until = self.inherited_until.map(|until| until.min(latest));
     }
 
@@ -86,6 +103,28 @@ impl AgentHolder {
         let own = rule!("term-lasts-until-its-promise-ends", Some(self.promised_until));
         let inherited = rule!("quarantine-holds-terms", self.inherited_until);
         [own, inherited, Some(unseen_until)].into_iter().flatten().find(|end| now < *end)
+    }
+
+    pub fn watch_node(&mut self, cx: &mut Context, node: &NodeName) {
+        if self.node == Node::Unknown {
+            self.node = Node::Watched(cx.await_node(node, NodeSign::OutOfService));
+        }
+    }
+
+    pub fn node_seen(&mut self, wait: WaitId) {
+        if self.node == Node::Watched(wait) {
+            self.node = Node::OutOfService;
+        }
+    }
+
+    pub fn is_out_of_service(&self) -> bool {
+        self.node == Node::OutOfService
+    }
+
+    pub fn stop_waiting_for_node(&mut self, cx: &mut Context) {
+        if let Node::Watched(wait) = std::mem::replace(&mut self.node, Node::Unknown) {
+            cx.emit(Action::CancelNodeWait(wait));
+        }
     }
 
     /// Whether the agent is silent here, and only a promise that an earlier active may have made keeps its term.

@@ -40,8 +40,8 @@ impl TermKey {
         self.shared
     }
 
-    pub fn send(&self, cx: &mut Context, token: Token, operation: KeyOperation) {
+    pub fn send(&self, cx: &mut Context, token: Token, ahead: bool, operation: KeyOperation) {
         let (lock, key, uid) = (cx.id.clone(), self.name.clone(), self.lock_uid.clone());
-        cx.emit(Action::Key(KeyRequest { lock, key, uid, token, operation }));
+        cx.emit(Action::Key(KeyRequest { lock, key, uid, token, ahead, operation }));
     }
 }

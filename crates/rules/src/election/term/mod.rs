@@ -16,12 +16,12 @@ pub use key::next_renewal;
 use key::{RENEWALS_PER_LEASE, TermKey};
 pub use phase::Phase;
 pub use pod::PodHolder;
-use tenure_protocol::{AgentId, Cause, Moment, NodeName, PodName, PodUid, Token, rule};
+use tenure_protocol::{AgentId, Binding, Cause, Moment, NodeName, PodName, PodUid, Seat, Token, rule};
 
 use super::sessions::{Session, Sessions};
-use crate::api::{MAX_LEASE_SECONDS, TermState, TermStatus};
+use crate::api::{MAX_LEASE_SECONDS, MemberStatus, TermState, TermStatus};
 use crate::context::Context;
-use crate::{KeyOperation, Lock, Pod, Record};
+use crate::{KeyOperation, Lock, MemberRecord, Pod, Record};
 
 /// The longest promise to a term that its pod does not record. A new active waits this long for such terms.
 pub const UNRECORDED_PROMISE: Duration = Duration::from_secs(6);
@@ -36,6 +36,10 @@ pub struct Term {
     holder: Holder,
     phase: Phase,
     origin: Origin,
+    /// For a term that was granted to a member: the binding that it was granted or found under.
+    binding: Option<Binding>,
+    /// Status has yet to name it.
+    ahead: bool,
     /// The holder may have heard of it: by a grant to the agent, or by the label.
     told: bool,
     /// Its lock has been deleted.
@@ -88,6 +92,8 @@ impl Term {
             holder,
             phase: Phase::Active,
             origin: Origin::Granted,
+            binding: None,
+            ahead: false,
             told: false,
             orphaned: false,
             gone_since: None,
@@ -115,6 +121,8 @@ impl Term {
                 TermState::Ending => Phase::Ending { cause: Cause::Inherited, since: cx.now.moment },
             },
             origin: Origin::Inherited,
+            binding: None,
+            ahead: false,
             told: true,
             orphaned: named.orphaned,
             gone_since: None,
@@ -134,11 +142,46 @@ impl Term {
             holder: Holder::inherited(cx, record.token, record.agent.as_ref(), record.lease_duration_seconds),
             phase: Phase::Ending { cause: Cause::LockDeleted, since: cx.now.moment },
             origin: Origin::Inherited,
+            binding: None,
+            ahead: false,
             told: true,
             orphaned: true,
             gone_since: None,
             key: None,
         }
+    }
+
+    /// A term that an earlier active granted ahead of status, as its member reports it.
+    pub fn from_member(cx: &Context, lock: Option<&Lock>, member: &MemberStatus, token: Token, seat: Seat) -> Self {
+        let (now, Seat { slot, lease }) = (cx.now.moment, seat);
+        // The agent may have been enrolled again since, with a longer lease.
+        let promised = valid_lease(lease.as_secs().try_into().unwrap_or(u32::MAX));
+        let lease_seconds = member.lease_duration_seconds.max(promised);
+        let lock = lock.filter(|_| !member.orphaned);
+        // The member has confirmed, so no earlier active can renew it.
+        let agent = AgentHolder::inherited(member.agent.clone(), now, Duration::from_secs(lease_seconds.into()), None);
+        Self {
+            slot,
+            pod: member.pod.clone(),
+            pod_uid: member.pod_uid.clone(),
+            node: member.node.clone(),
+            acquired_at: cx.now.whole_seconds(),
+            lease_seconds,
+            holder: Holder::Agent(token, agent),
+            phase: lock.map_or(Phase::Ending { cause: Cause::LockDeleted, since: now }, |_| Phase::Active),
+            origin: Origin::Inherited,
+            binding: Some(member.binding),
+            ahead: true,
+            told: true,
+            orphaned: lock.is_none(),
+            gone_since: None,
+            key: lock.and_then(|lock| TermKey::new(cx, lock, slot)),
+        }
+    }
+
+    /// Makes a draft one for a member, which is told before status names it.
+    pub fn ahead_of_status(self, binding: Binding) -> Self {
+        Self { binding: Some(binding), ahead: true, ..self }
     }
 
     /// `None` for a stray.
@@ -197,6 +240,15 @@ impl Term {
         self.origin
     }
 
+    pub fn binding(&self) -> Option<Binding> {
+        self.binding
+    }
+
+    /// Whether status has yet to name it.
+    pub fn is_ahead(&self) -> bool {
+        self.ahead
+    }
+
     pub fn is_active(&self) -> bool {
         self.phase == Phase::Active
     }
@@ -243,6 +295,10 @@ impl Term {
 
     pub fn mark_gone(&mut self, now: Moment) {
         self.gone_since.get_or_insert(now);
+    }
+
+    pub fn mark_named(&mut self) {
+        self.ahead = false;
     }
 
     /// A status write of this active has named the term.
@@ -298,6 +354,8 @@ impl Term {
     pub fn stop_waiting_for_node(&mut self, cx: &mut Context) {
         if let Some(pod) = self.pod_holder_mut() {
             pod.forget_delivery(cx);
+        } else if let Some(agent) = self.agent_mut() {
+            agent.stop_waiting_for_node(cx);
         }
     }
 
@@ -325,7 +383,7 @@ impl Term {
 
     pub fn use_key(&self, cx: &mut Context, operation: KeyOperation) {
         if let Some((key, token)) = self.key.as_ref().zip(self.token()) {
-            key.send(cx, token, operation);
+            key.send(cx, token, self.ahead, operation);
         }
     }
 
@@ -354,6 +412,15 @@ impl Term {
 
     pub fn is_recorded(&self, cx: &Context) -> bool {
         self.stored_record(cx).is_some_and(|it| it.token == self.token() && it.pod_uid == self.pod_uid)
+    }
+
+    /// Whether its pod would lead a successor to it, by the term's record or by its member's.
+    pub fn outlives_its_lock(&self, cx: &Context) -> bool {
+        let member = || cx.mark_of(self.pod(cx)?)?.member.as_deref();
+        let is_its_member = |it: &MemberRecord| {
+            it.pod_uid == self.pod_uid && self.agent().is_some_and(|agent| *agent.id() == it.agent)
+        };
+        self.is_recorded(cx) || (self.binding.is_some() && member().is_some_and(is_its_member))
     }
 
     /// Whether that record also says rightly whether the term is ending.
@@ -400,6 +467,6 @@ impl Holder {
 }
 
 /// Anyone who may edit a pod can write a record, so its lease is kept to what a lock can have.
-fn valid_lease(seconds: u32) -> u32 {
+pub fn valid_lease(seconds: u32) -> u32 {
     seconds.clamp(1, MAX_LEASE_SECONDS)
 }

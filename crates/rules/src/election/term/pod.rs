@@ -62,13 +62,10 @@ impl PodHolder {
         };
     }
 
-    /// Returns whether this was the sign that it waited for.
-    pub fn node_seen(&mut self, now: Moment, wait: WaitId) -> bool {
-        let awaited = self.delivery == Delivery::AwaitingNode(wait);
-        if awaited {
+    pub fn node_seen(&mut self, now: Moment, wait: WaitId) {
+        if self.delivery == Delivery::AwaitingNode(wait) {
             self.delivery = Delivery::DeliveredAt(now);
         }
-        awaited
     }
 
     pub fn delivered_at(&self) -> Option<Moment> {
@@ -89,7 +86,6 @@ impl PodHolder {
 }
 
 fn await_node(cx: &mut Context, node: &NodeName, sign: NodeSign) -> Delivery {
-    let wait = cx.next_wait();
-    cx.emit(Action::AwaitNode(cx.id.clone(), wait, node.clone(), sign));
+    let wait = cx.await_node(node, sign);
     Delivery::AwaitingNode(wait)
 }

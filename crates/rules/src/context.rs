@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use tenure_protocol::{Epoch, LockId, NodeName, rule};
+use tenure_protocol::{Epoch, Installation, LockId, Moment, NodeName, Token, rule};
 
 use crate::authority::{Authority, Strength};
 use crate::budget::Budget;
+use crate::installations::Installations;
 use crate::pods::NamespacePods;
 use crate::sightings::Sightings;
 use crate::{Action, Announcement, ListId, Lock, Mark, News, NodeSign, Now, Pod, Settings, WaitId};
@@ -18,6 +19,7 @@ pub struct Context<'a> {
     pub cordoned: &'a BTreeSet<NodeName>,
     pub sightings: &'a Sightings,
     pub authority: &'a mut Authority,
+    pub installations: &'a mut Installations,
     pub budget: &'a mut Budget,
     pub actions: &'a mut VecDeque<Action>,
     pub waits_begun: &'a mut u64,
@@ -33,6 +35,8 @@ pub struct Context<'a> {
     pub any_is_synced: bool,
     /// The process is about to yield, and leaves its successor as little to wait for as it can.
     pub is_leaving: bool,
+    /// The lock's status is that of an installation which no longer exists.
+    pub is_bequeathed: bool,
     /// The lock has reached the front of the budget's queue.
     pub has_turn: bool,
 }
@@ -58,6 +62,22 @@ impl Context<'_> {
 
     pub fn successors_know_members(&self) -> bool {
         rule!("every-listed-replica-must-know-members", self.authority.successors_know_members(), without = true)
+    }
+
+    /// Whether another installation serves this lock.
+    pub fn leaves_to_another(&self, lock: &Lock) -> bool {
+        let owner = lock.status.installation.as_ref();
+        owner.is_some_and(|owner| rule!("other-installations-are-left-alone", self.is_another(owner)))
+    }
+
+    /// Whether this is another installation, and one that may exist.
+    pub fn is_another(&self, installation: &Installation) -> bool {
+        *installation != self.settings.installation && !self.installations.is_gone(installation)
+    }
+
+    /// Until when an earlier active may go on serving the term or the member with this token.
+    pub fn quarantined_until(&self, token: Token) -> Option<Moment> {
+        self.authority.quarantined_until(token).filter(|_| !self.is_bequeathed)
     }
 
     /// Whether the lock has a shared key, without which it is never granted, and Redis is down.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tenure_protocol::{Cause, Notice, Report};
 
-use crate::api::{AgentId, LockId, LockStatus, LockUid, Namespace, NodeName, PodName, PodUid, Token};
-use crate::{LeaseRecord, LeaseView, Lock, Mark, Note, Pod, StoreFault, Version};
+use crate::api::{AgentId, Installation, LockId, LockStatus, LockUid, Namespace, NodeName, PodName, PodUid, Token};
+use crate::{LeaseRecord, LeaseView, Lock, Mark, Note, Peer, Pod, StoreFault, Version};
 
 /// Something that happened.
 #[derive(Clone, Debug)]
@@ -29,6 +29,10 @@ pub enum Input {
     Synced(ListId, Option<Namespace>),
     /// Answers [`Action::AwaitNode`].
     NodeSeen(LockId, WaitId),
+    /// Answers [`Action::AwaitReplicas`] with the id of one that has ended.
+    ReplicaEnded(String),
+    /// Answers [`Action::AwaitInstallation`].
+    InstallationGone(Installation),
     /// Answers [`Action::WriteStatus`].
     StatusWritten(LockId, Outcome<Box<Lock>>),
     /// Answers [`Action::WriteMark`].
@@ -62,6 +66,11 @@ pub enum Action {
     AwaitNode(LockId, WaitId, NodeName, NodeSign),
     /// That sign is no longer wanted.
     CancelNodeWait(WaitId),
+    /// Answer [`Input::ReplicaEnded`] for each of these processes once there is proof that it has ended. Keep trying.
+    /// A later `AwaitReplicas` replaces this one.
+    AwaitReplicas(Vec<Peer>),
+    /// Answer [`Input::InstallationGone`] once there is proof that this one no longer exists. Keep trying.
+    AwaitInstallation(Installation),
     /// Replace a lock's status, and answer [`Input::StatusWritten`].
     WriteStatus(Box<StatusWrite>),
     /// Make a pod carry exactly this mark for a lock, and answer [`Input::MarkWritten`].

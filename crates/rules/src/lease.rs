@@ -5,11 +5,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tenure_protocol::{Epoch, Moment, millis, zero_for_none};
 
-use crate::api::Token;
+use crate::api::{NodeName, PodName, PodUid, Token};
 use crate::{Now, Sighting, Version};
 
 /// Bounds the Lease while dead standbys cannot be told from live ones.
 const MAX_STANDBYS: usize = 8;
+const MAX_PREDECESSORS: usize = 16;
 /// Room for the wall clock to go on until the next renewal: one second.
 const TOKENS_FOR_THE_CLOCK: i64 = 1_000_000;
 /// Tokens below the ceiling that are only counted off, so that grants go on while the Lease cannot be written. With
@@ -28,6 +29,20 @@ pub struct Peer {
     /// As the active, it would wait for a lock's members.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub knows_members: bool,
+    /// Where it runs, so that a successor can find out that it has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<ReplicaPod>,
+}
+
+/// The pod of a controller process, in the controller's namespace. It runs one such process at a time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaPod {
+    /// Its name.
+    pub name: PodName,
+    /// Its UID.
+    pub uid: PodUid,
+    /// Its node.
+    pub node: NodeName,
 }
 
 /// The controller's Lease as the API server has it.
@@ -72,6 +87,40 @@ pub struct LeaseRecord {
     /// Set while an earlier active may still be renewing terms.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quarantine: Option<Quarantine>,
+    /// Each earlier active that the quarantine is for. Release 0.1 drops this, and goes by the whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub predecessors: Vec<Predecessor>,
+}
+
+impl LeaseRecord {
+    /// The earlier actives that may still be renewing terms.
+    pub(crate) fn predecessors(&self) -> Vec<Predecessor> {
+        match self.quarantine {
+            Some(quarantine) if self.predecessors.is_empty() => vec![Predecessor { quarantine, needs: Vec::new() }],
+            _ => self.predecessors.clone(),
+        }
+    }
+
+    pub(crate) fn with_predecessors(self, mut predecessors: Vec<Predecessor>) -> Self {
+        let quarantine = predecessors.iter().map(|it| it.quarantine).reduce(|a, b| Quarantine {
+            covers: Token::from(a.covers).max(b.covers.into()).into(),
+            remaining: a.remaining.max(b.remaining),
+        });
+        if predecessors.len() > MAX_PREDECESSORS {
+            predecessors.clear();
+        }
+        Self { quarantine, predecessors, ..self }
+    }
+}
+
+/// An earlier active that may still be renewing terms.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Predecessor {
+    /// Which terms, and for how long.
+    pub quarantine: Quarantine,
+    /// The replicas that it cannot go on without: itself and its standbys. Empty if they are not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<Peer>,
 }
 
 /// What a replica is in touch with, besides the API server.
@@ -148,7 +197,7 @@ impl From<Coverage> for Token {
 }
 
 /// A replica's latest message on the board.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Note {
     /// The replica's id.
     pub from: String,
@@ -158,6 +207,10 @@ pub struct Note {
     /// From a standby: the last request that it has agreed to.
     #[serde(rename = "answer", default, skip_serializing_if = "Option::is_none")]
     pub pledge: Option<Pledge>,
+    /// From a standby that asks to be listed while the API server is slow. Its own write would never land between
+    /// two renewals.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applicant: Option<Peer>,
     /// From a standby: the holders that it hears, and that status does not name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sightings: Vec<Sighting>,

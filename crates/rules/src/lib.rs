@@ -10,6 +10,7 @@
 //! ├─ Pods            every watched pod, indexed by the locks that it concerns
 //! ├─ Budget          API writes in flight, shared fairly between namespaces
 //! ├─ Sightings       witnesses, as the replicas pass them on to each other
+//! ├─ Installations   which of the others that locks name no longer exist
 //! └─ Election        one for each lock name: its terms, its grants, its agents and its status
 //! ```
 //!
@@ -27,6 +28,7 @@ mod election;
 mod eligibility;
 #[cfg(test)]
 mod fixture;
+mod installations;
 mod io;
 mod lease;
 mod listing;
@@ -44,7 +46,7 @@ pub use io::{
     Action, Announcement, Identity, Input, KeyOperation, KeyReply, KeyRequest, LeaseAnswer, ListId,
     MarkWrite, News, NodeSign, Outcome, SessionId, StatusWrite, WaitId,
 };
-pub use lease::{Challenge, Coverage, LeaseRecord, LeaseView, Note, Peer, Pledge, Quarantine, Reach};
+pub use lease::{Challenge, Coverage, LeaseRecord, LeaseView, Note, Peer, Pledge, Predecessor, Quarantine, Reach, ReplicaPod};
 pub use replica::Replica;
 pub use settings::{Settings, SharedKeyRule};
 pub use sightings::Sighting;

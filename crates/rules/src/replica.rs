@@ -12,10 +12,11 @@ use crate::budget::Budget;
 use crate::context::Context;
 use crate::election::{Deadline, Election};
 use crate::eligibility::is_candidate;
+use crate::installations::Installations;
 use crate::listing::Listing;
 use crate::pods::Pods;
 use crate::sightings::Sightings;
-use crate::{Action, Census, Input, ListId, Lock, MarkWrite, Note, Now, Outcome, Pod, SessionId, Settings};
+use crate::{Action, Census, Input, ListId, Lock, MarkWrite, Note, Now, Outcome, Peer, Pod, SessionId, Settings};
 
 /// How long an active that is to exit may take to bring status up to date.
 const TIME_TO_SETTLE: Duration = Duration::from_millis(500);
@@ -37,6 +38,8 @@ pub struct Replica {
     actions: VecDeque<Action>,
     waits_begun: u64,
     peers: Vec<String>,
+    awaited_replicas: Vec<Peer>,
+    installations: Installations,
     /// What the elections were last told of the authority.
     epoch: Option<Epoch>,
     strength: Strength,
@@ -61,6 +64,8 @@ impl Replica {
             actions: VecDeque::new(),
             waits_begun: 0,
             peers: Vec::new(),
+            awaited_replicas: Vec::new(),
+            installations: Installations::default(),
             epoch: None,
             strength: Strength::None,
             listing: Listing::default(),
@@ -139,6 +144,14 @@ impl Replica {
             Input::WatchLost => self.inform_authority(now, |it, _| it.watch_lost()),
             Input::NodeSeen(id, wait) => {
                 self.visit(now, &id, |election, cx| election.node_seen(cx, wait));
+            }
+            Input::ReplicaEnded(id) => {
+                self.inform_authority(now, |it, _| it.replica_ended(now.moment, &id));
+                self.review_all(now);
+            }
+            Input::InstallationGone(installation) => {
+                self.installations.gone(installation);
+                self.review_all(now);
             }
             Input::StatusWritten(id, outcome) => self.status_written(now, &id, outcome),
             Input::MarkWritten(write, outcome) => self.mark_written(now, &write, outcome),
@@ -246,7 +259,11 @@ impl Replica {
             }
             self.epoch = self.authority.epoch();
         }
-        self.actions.extend(self.listing.follow(self.authority.continuity()).map(Action::Resync));
+        self.actions.extend(self.listing.follow(self.authority.continuity(now.moment)).map(Action::Resync));
+        if !self.authority.awaited_replicas(now.moment).eq(&self.awaited_replicas) {
+            self.awaited_replicas = self.authority.awaited_replicas(now.moment).cloned().collect();
+            self.actions.push_back(Action::AwaitReplicas(self.awaited_replicas.clone()));
+        }
         self.follow_strength(now);
     }
 
@@ -274,6 +291,12 @@ impl Replica {
         self.visit(now, id, Election::review);
     }
 
+    fn review_all(&mut self, now: Now) {
+        for id in self.locks() {
+            self.review(now, &id);
+        }
+    }
+
     fn serve_turns(&mut self, now: Now) {
         while let Some(id) = self.budget.next_turn() {
             self.visit(now, &id, Election::take_turn);
@@ -295,6 +318,7 @@ impl Replica {
             cordoned: &self.cordoned,
             sightings: &self.sightings,
             authority: &mut self.authority,
+            installations: &mut self.installations,
             budget: &mut self.budget,
             actions: &mut self.actions,
             waits_begun: &mut self.waits_begun,
@@ -304,6 +328,7 @@ impl Replica {
             is_synced: self.listing.covers(&id.namespace),
             any_is_synced: self.listing.covers_any(),
             is_leaving: self.leave_by.is_some(),
+            is_bequeathed: false,
             has_turn: false,
         };
         let before = election.deadlines();

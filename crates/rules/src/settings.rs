@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use tenure_protocol::rule;
-
 use crate::api::{Installation, Namespace, names};
 use crate::{Lock, Peer};
 
@@ -32,12 +30,6 @@ pub struct SharedKeyRule {
 }
 
 impl Settings {
-    /// Whether another installation serves this lock.
-    pub(crate) fn leaves_to_another(&self, lock: &Lock) -> bool {
-        let owner = lock.status.installation.as_ref();
-        owner.is_some_and(|owner| rule!("other-installations-are-left-alone", *owner != self.installation))
-    }
-
     /// Whether the lock asks for a shared key that is not allowed.
     pub(crate) fn forbids_key_of(&self, lock: &Lock) -> bool {
         lock.spec.shared_key.as_ref().is_some_and(|key| !self.allows_shared_key(&lock.id.namespace, key))

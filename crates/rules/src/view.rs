@@ -26,6 +26,8 @@ pub struct Lock {
     pub generation: i64,
     /// The value of the handover annotation.
     pub handover: Option<String>,
+    /// The value of the release annotation.
+    pub release: Option<String>,
     /// Its spec.
     pub spec: LockSpec,
     /// Its status; the default if it has none.
@@ -68,6 +70,8 @@ pub struct Pod {
     pub files: Option<Files>,
     /// The agents that the termination messages of its containers name.
     pub terminated_agents: Box<[AgentId]>,
+    /// Its annotations have no room for another lock's.
+    pub is_full: bool,
     /// Tenure's labels and annotations on it, sorted by lock name.
     pub marks: Box<[(LockName, Mark)]>,
 }
@@ -84,7 +88,7 @@ impl Pod {
         (&self.uid, &self.node, &self.labels, self.priority)
             == (&other.uid, &other.node, &other.labels, other.priority)
             && (self.life, self.terminating, self.files) == (other.life, other.terminating, other.files)
-            && self.terminated_agents == other.terminated_agents
+            && (&self.terminated_agents, self.is_full) == (&other.terminated_agents, other.is_full)
     }
 }
 

@@ -51,7 +51,8 @@ pub fn lease(record: &LeaseRecord) -> String {
     let standbys: Vec<_> = record.standbys.iter().map(|member| member.id.as_str()).collect();
     let challenge = record.challenge.as_ref().map(|it| format!(", challenged by {}", it.from));
     let quarantine = record.quarantine.map(|it| format!(", quarantine before #{}", Token::from(it.covers)));
-    let extras: String = challenge.into_iter().chain(quarantine).collect();
+    let slow = Some(format!(", for {:?}", record.authority)).filter(|_| record.authority.as_millis() > 2000);
+    let extras: String = challenge.into_iter().chain(quarantine).chain(slow).collect();
     format!("{active} in epoch {}, standbys [{}]{extras}", number(record.epoch), standbys.join(" "))
 }
 
@@ -81,6 +82,7 @@ pub fn input(input: &Input) -> Option<String> {
             format!("session {} is {:?}, finished {}", id.0, report.stance, number(report.finished))
         }
         Input::Synced(..)
+        | Input::ReplicaEnded(_)
         | Input::WatchLost
         | Input::NodeSeen(..)
         | Input::Disconnected(_)

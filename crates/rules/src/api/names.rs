@@ -22,11 +22,15 @@ pub const PRIORITY_ANNOTATION: &str = "tenure.dev/priority";
 pub const SYNC_TOLERATION: &str = "tenure.dev/sync";
 /// On a lock: asks for a planned [`Handover`].
 pub const HANDOVER_ANNOTATION: &str = "tenure.dev/handover";
+/// On a lock: asks for a forced [`Release`].
+pub const RELEASE_ANNOTATION: &str = "tenure.dev/release";
 
 /// The Lease, in the controller's namespace, through which replicas choose the active.
 pub const CONTROLLER_LEASE: &str = "tenure";
 /// On that Lease: its [`LeaseRecord`](crate::LeaseRecord), as JSON.
 pub const AUTHORITY_ANNOTATION: &str = "tenure.dev/authority";
+/// On that Lease: the installation that it belongs to.
+pub const INSTALLATION_ANNOTATION: &str = "tenure.dev/installation";
 
 /// Ends the Redis value of a term that status does not name yet. Release 0.1 knows nothing of members, and takes
 /// such a value for an outsider's, which holds its grants back.
@@ -58,7 +62,7 @@ pub fn value_prefix(lock: &LockUid) -> String {
     format!("tenure:{lock}:")
 }
 
-/// The line that an agent writes to its container's termination log.
+/// The line that an agent, or a replica, writes to its container's termination log.
 pub fn termination_line(agent: &AgentId) -> String {
     format!("{TERMINATION_MARK}{agent}\n")
 }
@@ -96,5 +100,28 @@ impl fmt::Display for Handover {
             Some(pod) => write!(f, "{}:{pod}", self.token),
             None => self.token.fmt(f),
         }
+    }
+}
+
+/// An operator's word that one holder or member is dead, written as `<number>:<pod>`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Release {
+    /// The term's token, or the member's binding.
+    pub number: Token,
+    /// Its pod.
+    pub pod: PodName,
+}
+
+impl Release {
+    /// Reads the value of the annotation.
+    pub fn parse(text: &str) -> Option<Self> {
+        let Handover { token, to } = Handover::parse(text)?;
+        Some(Self { number: token, pod: to? })
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.number, self.pod)
     }
 }

@@ -33,7 +33,10 @@ pub struct LockStatus {
     pub members: Vec<MemberStatus>,
     /// Present while the annotation `tenure.dev/handover` holds a request that was refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub refused_handover: Option<RefusedHandover>,
+    pub refused_handover: Option<RefusedRequest>,
+    /// The same for the annotation `tenure.dev/release`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused_release: Option<RefusedRequest>,
     /// The generation of the spec that this status describes.
     #[serde(default)]
     pub observed_generation: i64,
@@ -127,9 +130,9 @@ pub enum TermState {
     Ending,
 }
 
-/// A request for a planned handover that changed nothing.
+/// A request in an annotation that changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct RefusedHandover {
+pub struct RefusedRequest {
     /// The value of the annotation.
     pub request: String,
     /// Why it was refused.

@@ -5,22 +5,23 @@ use std::time::Duration;
 
 use tenure_protocol::{Epoch, Moment, Token, rule};
 
-use super::AUTHORITY;
+use super::{AUTHORITY, LONGEST_AUTHORITY};
 use super::contacts::Contacts;
 use super::quarantine::RunningQuarantine;
 use crate::lease::{TOKEN_RESERVE, ceiling_above, enlist};
-use crate::{LeaseRecord, Note, Now, Peer, Pledge, Quarantine};
+use crate::time::outlast;
+use crate::{LeaseRecord, Note, Now, Peer, Pledge};
 
 const RENEW_INTERVAL: Duration = Duration::from_millis(500);
 /// A standby that has not pledged for this long, while Redis worked, is taken off the list.
 const STANDBY_SILENCE: Duration = Duration::from_secs(3);
 
 /// How much a replica's authority allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Strength {
     /// Nothing.
     None,
-    /// Renewing running terms. A quarantined successor may exist, so it must not end or grant any.
+    /// Renewing running terms, and passing a released slot to a member. A quarantined successor may exist.
     Extended,
     /// Everything: no successor can exist yet.
     Leased,
@@ -44,6 +45,8 @@ pub struct Active {
     breaks: u64,
     /// When the last successful write of the Lease was sent.
     renewed: Moment,
+    /// How long that write gives authority for.
+    authority: Duration,
     /// A renewal that has been sent and may yet be applied, and when it was first sent.
     unsettled: Option<(LeaseRecord, Moment)>,
     /// For each standby, when the latest request that it answered with a pledge was sent.
@@ -51,29 +54,46 @@ pub struct Active {
     /// For each standby, when it was first listed.
     listed: BTreeMap<String, Moment>,
     last_token: Token,
-    quarantine: Option<RunningQuarantine>,
+    /// The standbys that have applied through the board.
+    applicants: Vec<Peer>,
+    quarantine: RunningQuarantine,
+    /// Until then, an earlier active may have authority from a Lease that has been lost.
+    held_back_until: Option<Moment>,
+    leave: Option<Leave>,
+}
+
+/// How far an active has got that is to exit. From the first step on it only renews terms.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Leave {
+    Begun,
+    /// It has sent a yield that makes its successor wait for it until then.
+    Yielding(Moment),
+    /// The Lease shows that yield.
+    Yielded(Moment),
 }
 
 impl Active {
-    pub fn new(
-        now: Moment,
-        takeover_sent: Moment,
-        epoch: Epoch,
-        extension_limit: Duration,
-        quarantine: Option<Quarantine>,
-    ) -> Self {
+    pub fn new(now: Moment, takeover_sent: Moment, epoch: Epoch, takeover: &LeaseRecord) -> Self {
+        let quarantine = RunningQuarantine::new(now, takeover.predecessors());
+        // The takeover has waited only for the shortest authority.
+        let held_back_until = rule!("lost-lease-may-have-given-long-authority", quarantine.follows_a_lost_lease())
+            .then(|| now + outlast(LONGEST_AUTHORITY.saturating_sub(AUTHORITY)));
         Self {
             epoch,
-            extension_limit,
+            extension_limit: takeover.extension_limit,
             since: now,
             ran_out: false,
             breaks: 0,
             renewed: takeover_sent,
+            authority: takeover.authority,
             unsettled: None,
             pledged: BTreeMap::new(),
             listed: BTreeMap::new(),
             last_token: epoch.base(),
-            quarantine: quarantine.map(|it| RunningQuarantine::new(now, it)),
+            applicants: Vec::new(),
+            quarantine,
+            held_back_until,
+            leave: None,
         }
     }
 
@@ -99,16 +119,42 @@ impl Active {
         self.last_token
     }
 
-    pub fn continuity(&self) -> Continuity {
-        Continuity { epoch: self.epoch, breaks: self.breaks }
+    /// `None` while an earlier active may still be writing, so that no list could be trusted.
+    pub fn continuity(&self, now: Moment) -> Option<Continuity> {
+        (Some(now) >= self.held_back_until).then_some(Continuity { epoch: self.epoch, breaks: self.breaks })
     }
 
-    pub fn quarantine(&self) -> Option<&RunningQuarantine> {
-        self.quarantine.as_ref()
+    pub fn quarantine(&self) -> &RunningQuarantine {
+        &self.quarantine
+    }
+
+    pub fn quarantine_mut(&mut self) -> &mut RunningQuarantine {
+        &mut self.quarantine
+    }
+
+    /// Until when no successor can have renewed a term, not even one that found the Lease missing.
+    pub fn unrivalled_until(&self) -> Moment {
+        self.renewed + AUTHORITY
+    }
+
+    /// A renewal that shortens the authority may have landed already.
+    fn leased_until(&self) -> Moment {
+        let next = self.unsettled.as_ref().map(|(next, sent)| *sent + next.authority);
+        let stored = self.renewed + self.authority;
+        rule!("shorter-authority-counts-at-once", next).map_or(stored, |next| next.min(stored))
     }
 
     pub fn strength(&self, now: Moment, stored: &LeaseRecord) -> Strength {
-        if now < self.renewed + AUTHORITY {
+        match self.leave {
+            None => self.strength_by_lease(now, stored),
+            Some(Leave::Yielding(until) | Leave::Yielded(until)) if now >= until => Strength::None,
+            Some(Leave::Yielded(_)) => Strength::Extended,
+            Some(_) => self.strength_by_lease(now, stored).min(Strength::Extended),
+        }
+    }
+
+    fn strength_by_lease(&self, now: Moment, stored: &LeaseRecord) -> Strength {
+        if now < self.leased_until() {
             return Strength::Leased;
         }
         // While a renewal is unsettled, the Lease may hold either list of standbys. A successor goes by the one
@@ -143,10 +189,12 @@ impl Active {
     }
 
     pub fn read_pledges(&mut self, now: Moment, notes: &[Note]) {
+        self.applicants.clear();
         for note in notes {
             let Some(pledge) = note.pledge.filter(|it| it.epoch == self.epoch && it.sent <= now) else {
                 continue;
             };
+            self.applicants.extend(note.applicant.clone().filter(|_| now < pledge.sent + AUTHORITY));
             if self.pledged.get(&note.from) < Some(&pledge.sent) {
                 self.pledged.insert(
                     note.from.clone(),
@@ -165,14 +213,42 @@ impl Active {
         self.ran_out = true;
     }
 
-    /// A write of the Lease that was sent at `sent` has landed.
-    pub fn renewed(&mut self, now: Moment, sent: Moment) {
+    pub fn begin_leaving(&mut self) {
+        self.leave.get_or_insert(Leave::Begun);
+    }
+
+    /// It goes on renewing terms until then, which its yield is to say.
+    pub fn linger_until(&mut self, until: Moment) {
+        self.leave = Some(Leave::Yielding(until));
+    }
+
+    /// When it stops, once it has sent its yield.
+    pub fn lingers_until(&self) -> Option<Moment> {
+        if let Some(Leave::Yielding(until) | Leave::Yielded(until)) = self.leave { Some(until) } else { None }
+    }
+
+    /// Takes a Lease that no longer names it. Returns whether it goes on all the same.
+    pub fn outlasts(&mut self, now: Moment, stored: &LeaseRecord, latency: Duration) -> bool {
+        let is_own_yield = stored.epoch == Some(self.epoch) && stored.active.is_none();
+        let until = match self.leave {
+            Some(Leave::Yielding(until)) if is_own_yield && !stored.standbys.is_empty() => until,
+            // The successor has yet to hear that its takeover has landed.
+            Some(Leave::Yielded(until)) if !is_own_yield => until.min(now + latency),
+            Some(Leave::Yielded(until)) => until,
+            _ => return false,
+        };
+        self.leave = Some(Leave::Yielded(until));
+        true
+    }
+
+    /// A write of the Lease that was sent at `sent`, and gives this much authority, has landed.
+    pub fn renewed(&mut self, now: Moment, sent: Moment, authority: Duration) {
         // A successor may have come and gone, and a restore of etcd may have wiped out every sign of it.
-        if rule!("lapsed-active-waits-as-a-new-one", self.ran_out) && sent > self.renewed + AUTHORITY {
+        if rule!("lapsed-active-waits-as-a-new-one", self.ran_out) && sent > self.renewed + self.authority {
             (self.since, self.breaks) = (now, self.breaks + 1);
         }
-        self.renewed = self.renewed.max(sent);
-        self.ran_out &= now >= self.renewed + AUTHORITY;
+        (self.renewed, self.authority) = (self.renewed.max(sent), authority);
+        self.ran_out &= now >= self.leased_until();
     }
 
     /// The version has moved on, so an unsettled renewal either was applied or never can be.
@@ -180,7 +256,7 @@ impl Active {
         if let Some((renewal, sent)) = self.unsettled.take()
             && renewal.renewals == stored.renewals
         {
-            self.renewed(now, sent);
+            self.renewed(now, sent, renewal.authority);
         }
     }
 
@@ -189,14 +265,14 @@ impl Active {
     }
 
     /// What to write to the Lease, if a renewal is due.
-    pub fn renewal(&mut self, now: Now, stored: &LeaseRecord, contacts: &Contacts) -> Option<LeaseRecord> {
+    pub fn renewal(&mut self, now: Now, stored: &LeaseRecord, contacts: &Contacts, authority: Duration) -> Option<LeaseRecord> {
         if now.moment < self.renewal_due() {
             return None;
         }
         // Retries repeat the same list of standbys, so that at most two lists are ever in play.
         let (mut renewal, first_sent) = match self.unsettled.take() {
             Some(unsettled) => unsettled,
-            None => (self.draft_renewal(now.moment, stored, contacts), now.moment),
+            None => (LeaseRecord { authority, ..self.draft_renewal(now.moment, stored, contacts) }, now.moment),
         };
         renewal.ceiling = renewal.ceiling.max(Some(ceiling_above(self.last_token, now)));
         self.unsettled = Some((renewal.clone(), first_sent));
@@ -212,21 +288,10 @@ impl Active {
             let silent = now.since(listed) > STANDBY_SILENCE && !self.pledged.contains_key(&standby.id);
             !(silent && store_has_worked)
         });
-        enlist(&mut next.standbys, next.applicants.drain(..));
+        enlist(&mut next.standbys, next.applicants.drain(..).chain(self.applicants.drain(..)));
         self.listed.retain(|id, _| next.standbys.iter().any(|standby| standby.id == *id));
-        LeaseRecord {
-            renewals: next.renewals + 1,
-            reach: contacts.current(now),
-            challenge: None,
-            quarantine: self.quarantine.as_ref().and_then(|it| it.for_the_lease(now)),
-            ..next
-        }
-    }
-
-    pub fn narrow_quarantine(&mut self, stored: impl Iterator<Item = Token>) {
-        if let Some(quarantine) = &mut self.quarantine {
-            quarantine.narrow(self.epoch, stored.max());
-        }
+        LeaseRecord { renewals: next.renewals + 1, reach: contacts.current(now), challenge: None, ..next }
+            .with_predecessors(self.quarantine.for_the_lease(now))
     }
 
     /// Tokens follow the wall clock, so that they still rise if the Lease and the lock are both lost.

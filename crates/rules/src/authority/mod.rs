@@ -1,12 +1,13 @@
 //! Which replica is the active.
 //!
-//! Authority lasts for [`AUTHORITY`], counted from when the request for it was sent. A standby counts the same time
+//! Authority lasts as long as the Lease says, counted from when the request for it was sent. A standby counts the same time
 //! from when it saw the result, which is later. So the active's authority always ends before a standby takes over.
 //!
 //! ```text
 //! Authority        sends one request for the Lease at a time, and posts to the board
 //! ├─ KnownLease    what this process has seen of the Lease, and whether etcd has gone back
 //! ├─ Contacts      whether it is in touch with Redis and with agents
+//! ├─ Pace          how long the API server takes
 //! ├─ Standby       applies, pledges, challenges and takes over
 //! └─ Active        only on the active: renews, counts pledges and issues tokens
 //!    └─ RunningQuarantine  while a predecessor may still be renewing terms
@@ -15,6 +16,7 @@
 mod active;
 mod contacts;
 mod known_lease;
+mod pace;
 mod quarantine;
 mod standby;
 #[cfg(test)]
@@ -27,15 +29,18 @@ use active::Active;
 pub use active::{Continuity, Strength};
 use contacts::Contacts;
 use known_lease::{KnownLease, Progress};
-use standby::{Standby, Step};
+use pace::Pace;
+use standby::{Standby, Step, Yield};
 use tenure_protocol::{Epoch, Moment, Token, rule};
 
 use crate::sightings::Sightings;
 use crate::{Action, LeaseAnswer, LeaseRecord, LeaseView, Note, Now, Peer, Version};
 
-/// How long a renewal or a pledge lasts. Several renewals, posts and reads of the Lease must fit into it. A replica
-/// that finds the Lease missing assumes this of its predecessor, which may be of an earlier release.
+/// How long a pledge lasts, and a renewal unless the API server is slow. Several renewals, posts and reads of the
+/// Lease must fit into it.
 const AUTHORITY: Duration = Duration::from_secs(2);
+/// A replica that finds the Lease missing assumes this of its predecessor, so no later release may exceed it.
+const LONGEST_AUTHORITY: Duration = Duration::from_secs(8);
 const POST_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a holder takes to find a replica that has just started, and to report to it.
@@ -47,6 +52,7 @@ pub struct Authority {
     me: Peer,
     lease: KnownLease,
     contacts: Contacts,
+    pace: Pace,
     active: Option<Active>,
     standby: Standby,
     request: Option<Request>,
@@ -82,6 +88,7 @@ impl Authority {
             me,
             lease: KnownLease::default(),
             contacts: Contacts::default(),
+            pace: Pace::default(),
             active: None,
             request: None,
             retry_at: Moment::LONG_AGO,
@@ -102,8 +109,8 @@ impl Authority {
         active.strength(now, record)
     }
 
-    pub fn continuity(&self) -> Option<Continuity> {
-        self.active.as_ref().map(Active::continuity)
+    pub fn continuity(&self, now: Moment) -> Option<Continuity> {
+        self.active.as_ref()?.continuity(now)
     }
 
     /// Since when no other replica can have had authority, outside a quarantine.
@@ -141,19 +148,36 @@ impl Authority {
 
     /// Until when an earlier active may go on renewing the term with this token.
     pub fn quarantined_until(&self, token: Token) -> Option<Moment> {
-        self.active.as_ref()?.quarantine()?.until_for(token)
+        self.active.as_ref()?.quarantine().until_for(token)
     }
 
     /// Until when an earlier active may be serving a lock whose last token is this one.
     pub fn shared_until(&self, last: Token) -> Option<Moment> {
-        self.active.as_ref()?.quarantine()?.until_for_a_lock(last)
+        self.active.as_ref()?.quarantine().until_for_a_lock(last)
     }
 
     /// Takes the highest token that each lock has stored, once every watched namespace has been listed.
     pub fn narrow_quarantine(&mut self, stored: impl Iterator<Item = Token>) {
         if let Some(active) = &mut self.active {
-            active.narrow_quarantine(stored);
+            let epoch = active.epoch();
+            active.quarantine_mut().narrow(epoch, stored.max());
         }
+    }
+
+    /// The earlier replicas whose end would shorten the quarantine.
+    pub fn awaited_replicas(&self, now: Moment) -> impl Iterator<Item = &Peer> {
+        self.active.iter().flat_map(move |active| active.quarantine().awaited(now))
+    }
+
+    pub fn replica_ended(&mut self, now: Moment, id: &str) {
+        if let Some(active) = &mut self.active {
+            active.quarantine_mut().replica_ended(now, |peer| peer.id == id);
+        }
+    }
+
+    /// The latest moment, up to `now`, at which no successor can have renewed a term yet.
+    pub fn last_unrivalled(&self, now: Moment) -> Moment {
+        self.active.as_ref().map_or(now, |active| active.unrivalled_until().min(now))
     }
 
     /// The token that would be issued now, if the ceiling allows.
@@ -220,14 +244,17 @@ impl Authority {
         let Some(Request { sent, known, write }) = self.request.take() else { return };
         match &answer {
             LeaseAnswer::Failed => self.lease.doubt(),
-            LeaseAnswer::Written(_) | LeaseAnswer::Found(_) => self.lease.confirm(sent),
+            LeaseAnswer::Written(_) | LeaseAnswer::Found(_) => {
+                self.lease.confirm(sent);
+                self.pace.answered(now.moment.since(sent), matches!(answer, LeaseAnswer::Written(_)));
+            }
         }
         if let LeaseAnswer::Found(Some(view)) = &answer {
             self.lease.check_for_restore(known, view);
         }
         match (write, answer) {
             (Some((_, record)), LeaseAnswer::Written(version)) => {
-                self.written(now.moment, sent, version, *record);
+                self.written(now.moment, sent, version, &record);
             }
             // The write was refused though the version is the same, so trying again at once would spin.
             (Some((base, _)), LeaseAnswer::Found(view)) if base == view.as_ref().map(|view| view.version) => {
@@ -249,16 +276,21 @@ impl Authority {
     }
 
     /// A write of this process has landed. If it was a takeover or a renewal, that gives authority.
-    fn written(&mut self, now: Moment, sent: Moment, version: Version, record: LeaseRecord) {
-        let (epoch, quarantine) = (record.epoch, record.quarantine);
+    fn written(&mut self, now: Moment, sent: Moment, version: Version, record: &LeaseRecord) {
         if !self.lease.has_passed(version) {
-            self.observe(now, Some(LeaseView { version, record: Some(record) }));
+            self.observe(now, Some(LeaseView { version, record: Some(record.clone()) }));
         }
-        let Some(epoch) = epoch.filter(|epoch| self.is_named_in(*epoch)) else { return };
+        let Some(epoch) = record.epoch.filter(|epoch| self.is_named_in(*epoch)) else { return };
         if rule!("yield-is-for-good", !self.standby.has_yielded(epoch), without = true) {
-            let limit = self.standby.extension_limit();
-            let active = self.active.get_or_insert_with(|| Active::new(now, sent, epoch, limit, quarantine));
-            active.renewed(now, rule!("authority-counts-from-sending", sent, without = now));
+            let active = self.active.get_or_insert_with(|| {
+                let mut active = Active::new(now, sent, epoch, record);
+                if self.me.pod.is_some() {
+                    let was_here = |peer: &Peer| peer.pod == self.me.pod && peer.id != self.me.id;
+                    active.quarantine_mut().replica_ended(now, was_here);
+                }
+                active
+            });
+            active.renewed(now, rule!("authority-counts-from-sending", sent, without = now), record.authority);
         }
     }
 
@@ -282,7 +314,9 @@ impl Authority {
             return;
         }
         if !self.epoch().is_some_and(|epoch| self.is_named_in(epoch)) {
-            self.active = None;
+            let (record, latency) = (self.lease.record(), self.pace.of_a_write());
+            self.active.take_if(|active| !record.is_some_and(|record| active.outlasts(now, record, latency)));
+            return;
         }
         if let (Some(active), Some(record)) = (&mut self.active, self.lease.record()) {
             active.lease_changed(now, record);
@@ -302,13 +336,7 @@ impl Authority {
 
     /// Sends whatever is due.
     pub fn step(&mut self, now: Now, sightings: &mut Sightings, actions: &mut VecDeque<Action>) {
-        if (self.presence != Presence::Running
-            || rule!("outmatched-active-yields", self.accepts_challenge(now.moment)))
-            && let Some(active) = self.active.take()
-        {
-            // The epoch ends here, for good. The Lease is told afterwards.
-            self.standby.yielded(active.epoch(), active.last_token());
-        }
+        self.yield_if_due(now.moment);
         if self.may_send() && now.moment >= self.retry_at {
             self.send_request(now, actions);
         }
@@ -317,16 +345,41 @@ impl Authority {
             let request = self.active.as_ref().map(|active| active.pledge_request(now.moment));
             let pledge = self.standby.last_pledge().filter(|_| request.is_none());
             let sightings = sightings.for_the_board(now.moment);
-            actions.push_back(Action::Post(Note { from: self.me.id.clone(), request, pledge, sightings }));
+            let (from, applicant) = (self.me.id.clone(), self.standby.slow_application(&self.lease));
+            actions.push_back(Action::Post(Note { from, request, pledge, applicant, sightings }));
         }
+    }
+
+    /// The epoch ends here, for good, and the Lease is told afterwards. An active that is to exit still renews terms
+    /// until it can send that write; and while the API server is slow, until its successor can.
+    fn yield_if_due(&mut self, now: Moment) {
+        let is_leaving = !self.is_running();
+        let is_due = if is_leaving {
+            self.request.is_none()
+        } else {
+            rule!("outmatched-active-yields", self.accepts_challenge(now))
+        };
+        let Some(active) = &mut self.active else { return };
+        if is_leaving {
+            active.begin_leaving();
+        }
+        if is_due && active.lingers_until().is_none() {
+            let linger = self.pace.of_a_takeover().filter(|_| is_leaving);
+            self.standby.yielded(Yield { epoch: active.epoch(), last_token: active.last_token(), linger });
+            active.linger_until(now + linger.unwrap_or_default());
+        }
+        self.active.take_if(|active| active.lingers_until().is_some_and(|until| now >= until));
     }
 
     /// When [`Self::step`] next has something to do.
     pub fn deadline(&self) -> Option<Moment> {
+        let lingers_until = self.active.as_ref().and_then(Active::lingers_until);
         let due = match &self.active {
+            _ if !self.is_running() => {
+                lingers_until.filter(|_| self.standby.owed_yield(&self.lease).is_none()).unwrap_or(Moment::LONG_AGO)
+            }
             Some(active) => active.renewal_due(),
-            None if self.presence == Presence::Running => self.standby.due(&self.lease),
-            None => Moment::LONG_AGO,
+            None => self.standby.due(&self.lease),
         };
         let request = self.may_send().then(|| due.max(self.retry_at));
         let post = (!self.posting).then_some(self.post_at);
@@ -339,22 +392,20 @@ impl Authority {
 
     fn send_request(&mut self, now: Now, actions: &mut VecDeque<Action>) {
         let step = match (&mut self.active, self.lease.record()) {
-            (Some(active), Some(record)) => {
-                let signed = |renewal| LeaseRecord { active: Some(self.me.clone()), ..renewal };
-                active.renewal(now, record, &self.contacts).map(signed).map(Step::write)
-            }
-            (Some(_), None) => None,
-            (None, _) if self.presence == Presence::Running => {
-                self.standby.step(now.moment, &self.lease, &self.contacts)
-            }
-            (None, _) => {
+            _ if self.presence != Presence::Running => {
                 let last_word = rule!("active-yields-on-shutdown", self.standby.owed_yield(&self.lease));
-                if last_word.is_none() {
+                if last_word.is_none() && self.active.is_none() {
                     self.presence = Presence::Left;
                     actions.push_back(Action::Exit);
                 }
                 last_word.map(Step::write)
             }
+            (Some(active), Some(record)) => {
+                let renewal = active.renewal(now, record, &self.contacts, self.pace.authority());
+                renewal.map(|renewal| Step::write(LeaseRecord { active: Some(self.me.clone()), ..renewal }))
+            }
+            (Some(_), None) => None,
+            (None, _) => self.standby.step(now.moment, &self.lease, &self.contacts),
         };
         match step {
             Some(Step::Read) => self.read(now.moment, actions),
@@ -391,7 +442,8 @@ impl Authority {
     /// After a restore of etcd, versions are used again, so an old one could pass as a precondition by chance.
     /// The Lease is therefore read first, unless its version has just been confirmed.
     fn write(&mut self, now: Moment, record: LeaseRecord, actions: &mut VecDeque<Action>) {
-        if rule!("stale-lease-version-is-read-again", !self.lease.is_confirmed_within(now, AUTHORITY)) {
+        let lately = AUTHORITY + rule!("slow-answer-still-confirms", self.pace.of_any_request());
+        if rule!("stale-lease-version-is-read-again", !self.lease.is_confirmed_within(now, lately)) {
             return self.read(now, actions);
         }
         let (base, record) = (self.lease.version(), Box::new(record));

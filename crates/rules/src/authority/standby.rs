@@ -4,19 +4,17 @@ use std::time::Duration;
 
 use tenure_protocol::{Epoch, Moment, Token, rule};
 
-use super::AUTHORITY;
+use super::{AUTHORITY, LONGEST_AUTHORITY};
 use super::contacts::Contacts;
 use super::known_lease::{Change, KnownLease};
 use crate::lease::{ceiling_above, enlist};
 use crate::time::outlast;
-use crate::{Challenge, Coverage, LeaseRecord, Note, Now, Peer, Pledge, Quarantine};
+use crate::{Challenge, Coverage, LeaseRecord, Note, Now, Peer, Pledge, Predecessor, Quarantine};
 
 /// The watch may be dead, so a Lease that seems to stand still for this long is read.
 const READ_INTERVAL: Duration = Duration::from_millis(750);
 /// Longer than it takes the active to record a change in its own reach.
 const STEADY_REACH: Duration = Duration::from_millis(1500);
-/// How long the active gets to renew once this standby has shown that the Lease can be written.
-const CHALLENGE_PATIENCE: Duration = Duration::from_secs(4);
 
 /// The next request for the Lease.
 pub enum Step {
@@ -45,8 +43,16 @@ pub struct Standby {
     challenged_at: Option<Moment>,
     /// It makes no pledge before this.
     withhold_until: Option<Moment>,
-    /// The last epoch that this process gave up, and the last token that it issued.
-    yielded: Option<(Epoch, Token)>,
+    yielded: Option<Yield>,
+}
+
+/// The last epoch that this process gave up.
+#[derive(Clone, Copy)]
+pub struct Yield {
+    pub epoch: Epoch,
+    pub last_token: Token,
+    /// For how long it goes on renewing terms.
+    pub linger: Option<Duration>,
 }
 
 impl Standby {
@@ -65,26 +71,22 @@ impl Standby {
         }
     }
 
-    pub fn extension_limit(&self) -> Duration {
-        self.extension_limit
-    }
-
     pub fn last_pledge(&self) -> Option<Pledge> {
         self.last_pledge
     }
 
-    pub fn yielded(&mut self, epoch: Epoch, last_token: Token) {
-        self.yielded = Some((epoch, last_token));
+    pub fn yielded(&mut self, yielded: Yield) {
+        self.yielded = Some(yielded);
     }
 
     pub fn has_yielded(&self, epoch: Epoch) -> bool {
-        self.yielded.is_some_and(|(yielded, _)| yielded == epoch)
+        self.yielded.is_some_and(|yielded| yielded.epoch == epoch)
     }
 
     pub fn lease_observed(&mut self, lease: &KnownLease, change: Option<Change>) {
         // After a restore of etcd, another replica can begin an epoch with the number of one that this has given up.
         if lease.record().and_then(|record| record.active.as_ref()).is_some_and(|active| active.id != self.me.id) {
-            self.yielded.take_if(|(yielded, _)| Some(*yielded) == lease.epoch());
+            self.yielded.take_if(|yielded| Some(yielded.epoch) == lease.epoch());
         }
         if change.is_some() {
             self.taking_over = false;
@@ -135,7 +137,8 @@ impl Standby {
                 + rule!("takeover-waits-for-standstill", outlast(authority), without = authority / 2);
             rule!("takeover-waits-for-its-own-pledge", by_lease.max(self.pledged_until), without = by_lease)
         };
-        // With no Lease to say how long the last authority was, it is taken to be as long as this release's.
+        // With no Lease to say how long the last authority was, it is taken to be the shortest. The new
+        // active waits out the rest.
         let Some(record) = lease.record() else { return run_out(AUTHORITY) };
         match &record.active {
             // The replica that yielded lets the others go first.
@@ -159,14 +162,14 @@ impl Standby {
     /// The record that tells the others that this replica has yielded, while the Lease does not show that yet.
     pub fn owed_yield(&self, lease: &KnownLease) -> Option<LeaseRecord> {
         let record = lease.record().filter(|_| lease.is_held_by(&self.me))?;
-        let (_, last_token) = self.yielded.filter(|(epoch, _)| Some(*epoch) == record.epoch)?;
-        Some(LeaseRecord {
-            active: None,
-            ceiling: Some(last_token),
-            renewals: record.renewals + 1,
-            challenge: None,
-            ..record.clone()
-        })
+        let Yield { last_token, linger, .. } = self.yielded.filter(|it| Some(it.epoch) == record.epoch)?;
+        let mut predecessors = record.predecessors();
+        predecessors.extend(rule!("successor-waits-for-a-lingering-active", linger).map(|remaining| Predecessor {
+            quarantine: Quarantine { covers: Coverage::EveryTerm, remaining },
+            needs: vec![self.me.clone()],
+        }));
+        let (ceiling, renewals) = (Some(last_token), record.renewals + 1);
+        Some(LeaseRecord { active: None, ceiling, renewals, challenge: None, ..record.clone() }.with_predecessors(predecessors))
     }
 
     pub fn step(&self, now: Moment, lease: &KnownLease, contacts: &Contacts) -> Option<Step> {
@@ -201,7 +204,8 @@ impl Standby {
             self.withhold_until = Some(now.moment + READ_INTERVAL * 2);
             return None;
         }
-        self.challenge(now.moment, lease, contacts, now.moment.since(still_since) >= AUTHORITY)
+        let has_stalled = lease.record().is_some_and(|record| now.moment.since(still_since) >= record.authority);
+        self.challenge(now.moment, lease, contacts, has_stalled)
     }
 
     /// Whether the API server works for this replica but not for the active, whose next renewal would have cleared
@@ -209,18 +213,26 @@ impl Standby {
     fn active_cannot_write(&mut self, now: Moment, lease: &KnownLease) -> bool {
         let Some(record) = lease.record() else { return true };
         record.challenge.as_ref().is_some_and(|challenge| challenge.from == self.me.id)
-            && now.since(*self.challenged_at.get_or_insert(now)) >= CHALLENGE_PATIENCE
+            && now.since(*self.challenged_at.get_or_insert(now)) >= record.authority.saturating_mul(2)
+    }
+
+    /// Its entry, while the Lease lacks that. Release 0.1 drops parts of one.
+    fn applicant(&self, lease: &KnownLease) -> Option<Peer> {
+        let record = lease.record().filter(|record| record.active.is_some() && !lease.is_held_by(&self.me))?;
+        record.standbys.iter().chain(&record.applicants).all(|it| *it != self.me).then(|| self.me.clone())
+    }
+
+    /// For its note on the board.
+    pub fn slow_application(&self, lease: &KnownLease) -> Option<Peer> {
+        let is_slow = lease.record().is_some_and(|record| record.authority > AUTHORITY);
+        self.applicant(lease).filter(|_| rule!("standby-applies-through-the-board", is_slow))
     }
 
     /// Only the active edits the list of standbys, so that it always knows whose pledges it needs.
     fn application(&self, lease: &KnownLease) -> Option<LeaseRecord> {
-        let record = lease.record().filter(|record| record.active.is_some())?;
-        // It applies again if release 0.1 has dropped a part of its entry.
-        if lease.is_held_by(&self.me) || record.standbys.iter().chain(&record.applicants).any(|it| *it == self.me) {
-            return None;
-        }
+        let (record, me) = lease.record().zip(self.applicant(lease))?;
         let mut record = record.clone();
-        enlist(&mut record.applicants, [self.me.clone()]);
+        enlist(&mut record.applicants, [me]);
         Some(record)
     }
 
@@ -245,12 +257,14 @@ impl Standby {
         let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), without = Token::FIRST);
         let epoch = Epoch::with_base(above_ceiling.unwrap_or(Token::FIRST).max(by_clock));
 
-        let inherited = last.and_then(|record| record.quarantine);
-        let quarantine = self.needs_quarantine(lease).then(|| {
-            let limit = last.map_or(self.extension_limit, |record| record.extension_limit);
-            let remaining = inherited.map_or(limit, |it| it.remaining.max(limit));
-            Quarantine { covers: Coverage::EveryTerm, remaining }
-        });
+        let mut predecessors = rule!("quarantine-is-inherited", last.map(LeaseRecord::predecessors)).unwrap_or_default();
+        predecessors.extend(self.needs_quarantine(lease).then(|| Predecessor {
+            quarantine: Quarantine {
+                covers: Coverage::EveryTerm,
+                remaining: last.map_or(self.extension_limit, |record| record.extension_limit),
+            },
+            needs: last.into_iter().flat_map(|record| record.active.iter().chain(&record.standbys)).cloned().collect(),
+        }));
         let mut standbys = Vec::new();
         let others = last.into_iter().flat_map(|record| record.standbys.iter().chain(&record.applicants));
         enlist(&mut standbys, others.filter(|peer| peer.id != self.me.id).cloned());
@@ -259,13 +273,16 @@ impl Standby {
             epoch: Some(epoch),
             renewals: 0,
             ceiling: Some(ceiling_above(epoch.base(), now)),
-            authority: AUTHORITY,
+            // This process may never have timed a write.
+            authority: last.map_or(AUTHORITY, |record| record.authority.clamp(AUTHORITY, LONGEST_AUTHORITY)),
             extension_limit: self.extension_limit,
             standbys,
             applicants: Vec::new(),
             reach: contacts.current(now.moment),
             challenge: None,
-            quarantine: quarantine.or(rule!("quarantine-is-inherited", inherited)),
+            quarantine: None,
+            predecessors: Vec::new(),
         }
+        .with_predecessors(predecessors)
     }
 }

@@ -120,6 +120,7 @@ impl<'a> Ranking<'a> {
                 !is_chosen(pod),
                 !is_chosen(pod) && plan.is_some_and(|plan| plan.from == pod.uid),
                 pod.terminating.is_some(),
+                pod.is_full && cx.mark_of(pod).is_none(),
                 Reverse(priority(self.spec, pod).unwrap_or_default()),
                 pod.node.as_ref().is_some_and(|node| cx.cordoned.contains(node)),
                 waiter.map(Session::place_in_queue),

@@ -3,7 +3,7 @@
 //! | holder | proof that it has stopped |
 //! |---|---|
 //! | any | it was never told of the term; or the kubelet reports that its pod or its container has ended |
-//! | agent | it says so; or every promise that it can have had has run out |
+//! | agent | it says so; its node is out of service; or every promise that it can have had has run out |
 //! | pod | one lease has passed since its label's removal reached it, or since the pod vanished |
 //!
 //! A Pod-mode lock with `takeover: Immediate` needs no proof. [`witnesses`](super::witnesses) has the proofs for an
@@ -11,7 +11,7 @@
 
 use std::time::Duration;
 
-use tenure_protocol::{Cause, Moment, NodeName, Stance, rule};
+use tenure_protocol::{Cause, Moment, NodeName, Stance, Token, rule};
 
 use super::sessions::Session;
 use super::term::{AgentHolder, Origin, Term};
@@ -19,6 +19,8 @@ use super::timer::Timer;
 use crate::context::Context;
 use crate::eligibility::{is_candidate, is_eligible, waits_for_proof};
 use crate::{Label, Life, Lock, Pod};
+
+const RENEWAL_POLL: Duration = Duration::from_millis(250);
 
 /// What is known about something that a term waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,11 +114,13 @@ pub struct Suspect<'a> {
     pub node: Option<&'a NodeName>,
     pub session: Option<&'a Session>,
     pub lease: Duration,
+    /// Tells whether a quarantine covers it.
+    pub token: Token,
 }
 
 /// The proofs that need no word from the agent.
 pub fn silent_agent_has_stopped(cx: &mut Context, agent: &mut AgentHolder, suspect: &Suspect) -> Finding {
-    let (now, Suspect { pod, node, session, lease }) = (cx.now.moment, suspect);
+    let (now, &Suspect { pod, node, session, lease, token }) = (cx.now.moment, suspect);
     let container_has_ended = pod.map(|pod| &pod.terminated_agents).is_some_and(|named| {
         rule!("proof-names-the-agent", named.contains(agent.id()), without = !named.is_empty())
     });
@@ -128,12 +132,25 @@ pub fn silent_agent_has_stopped(cx: &mut Context, agent: &mut AgentHolder, suspe
     if !cx.may_decide() {
         return Finding::No;
     }
+    // Proof that an earlier replica has ended shortens a quarantine.
+    if let Some(until) = cx.quarantined_until(token) {
+        agent.inherits_until(until + lease);
+    }
+    if session.is_some() {
+        agent.declare_dead(false);
+    }
     match node.filter(|_| agent.is_only_quarantined(now)) {
         Some(node) => agent.watch_node(cx, node),
         None => agent.stop_waiting_for_node(cx),
     }
-    let unseen_until = cx.authority.alone_since(now) + *lease;
-    agent.next_expiry(now, unseen_until).map_or(Finding::Yes(Cause::Expired), Finding::NotBefore)
+    let unseen_until = cx.authority.alone_since(now) + lease;
+    // With a slow API server, a replica that found the Lease missing may have renewed the term since then.
+    let sure_of = rule!("expiry-needs-a-fresh-lease", cx.authority.last_unrivalled(now), without = now);
+    match (agent.next_expiry(now, unseen_until), agent.next_expiry(sure_of, unseen_until)) {
+        (Some(due), _) => Finding::NotBefore(due),
+        (None, Some(_)) => Finding::NotBefore(now + RENEWAL_POLL),
+        (None, None) => Finding::Yes(if agent.is_declared_dead() { Cause::Forced } else { Cause::Expired }),
+    }
 }
 
 fn agent_has_stopped(cx: &mut Context, term: &mut Term, session: Option<&Session>) -> Finding {
@@ -143,16 +160,16 @@ fn agent_has_stopped(cx: &mut Context, term: &mut Term, session: Option<&Session
     let is_granter = rule!("only-the-granter-trusts-idle", term.origin() == Origin::Granted, without = true);
     let was_told = term.was_told() && rule!("closed-connection-is-no-proof", true, without = heard.is_some());
     let will_never_be_told = !was_told && (heard.is_none() || !term.is_active());
-    let Some(agent) = term.agent_mut() else { return Finding::No };
+    let Some((agent, token)) = term.agent_mut().zip(token) else { return Finding::No };
 
     if let Some(heard) = heard {
-        if heard.report.finished >= token || (is_granter && agent.has_given_up(heard.report)) {
+        if heard.report.finished >= Some(token) || (is_granter && agent.has_given_up(heard.report)) {
             return Finding::Yes(Cause::Released);
         }
         if let Stance::Holding { token: held, epoch } = heard.report.stance
             && rule!(
                 "only-this-epoch-lifts-a-quarantine",
-                (Some(held), Some(epoch)) == (token, cx.epoch),
+                (held, Some(epoch)) == (token, cx.epoch),
                 without = true
             )
         {
@@ -163,7 +180,7 @@ fn agent_has_stopped(cx: &mut Context, term: &mut Term, session: Option<&Session
     if will_never_be_told {
         return Finding::Yes(Cause::Released);
     }
-    silent_agent_has_stopped(cx, agent, &Suspect { pod, node: node.as_ref(), session, lease })
+    silent_agent_has_stopped(cx, agent, &Suspect { pod, node: node.as_ref(), session, lease, token })
 }
 
 /// For a Pod-mode term that is ending: whether its pod can no longer believe that it leads.

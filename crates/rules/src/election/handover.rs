@@ -3,19 +3,18 @@
 use tenure_protocol::{PodName, Token};
 
 use super::candidates::{Plan, Ranking};
+use super::refusals::Refusals;
 use super::slots::Slots;
 use super::term::Term;
 use crate::api::names::{HANDOVER_ANNOTATION, Handover};
-use crate::api::{Mode, RefusedHandover};
+use crate::api::{Mode, RefusedRequest};
 use crate::context::Context;
 use crate::eligibility::priority;
-use crate::{Lock, News, Pod};
+use crate::{Lock, Pod};
 
 #[derive(Default)]
 pub struct Handovers {
-    refused: Option<Box<RefusedHandover>>,
-    /// Whether a refusal by an earlier active has been read from status.
-    resumed: bool,
+    refusals: Refusals,
 }
 
 /// Why a handover is not carried out.
@@ -40,8 +39,8 @@ enum Refusal {
 }
 
 impl Handovers {
-    pub fn refused(&self) -> Option<&RefusedHandover> {
-        self.refused.as_deref()
+    pub fn refused(&self) -> Option<&RefusedRequest> {
+        self.refusals.standing()
     }
 
     /// The term that is to end, if any, and who is to follow it.
@@ -52,16 +51,9 @@ impl Handovers {
         slots: &Slots,
         ranking: &Ranking,
     ) -> Option<(Token, Plan)> {
-        if !std::mem::replace(&mut self.resumed, true) {
-            self.refused = lock.status.refused_handover.clone().map(Box::new);
-        }
-        // A refusal stands until the annotation changes, so that a forgotten one never ends a term by surprise.
-        self.refused.take_if(|refused| Some(&refused.request) != lock.handover.as_ref());
-        let request = lock.handover.as_ref().filter(|_| self.refused.is_none())?;
+        let request = self.refusals.open(lock.handover.as_ref(), lock.status.refused_handover.as_ref())?;
         consider(cx, lock, request, slots, ranking).unwrap_or_else(|refusal| {
-            let message = refusal.to_string();
-            cx.announce(Some(lock), News::Warning { reason: "HandoverRefused", message: message.clone() });
-            self.refused = Some(Box::new(RefusedHandover { request: request.clone(), message }));
+            self.refusals.refuse(cx, lock, "HandoverRefused", request, &refusal);
             None
         })
     }

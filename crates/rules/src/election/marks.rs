@@ -21,6 +21,7 @@ use crate::{Action, Label, ListId, Lock, Mark, MarkWrite, Outcome, Pod, TokenAnn
 
 /// Writes to pods wait this long after a grant to an agent, so that they do not compete with the start of its work.
 const HEAD_START: Duration = Duration::from_millis(5);
+const TRIES_BEFORE_COMPLAINING: u8 = 3;
 
 #[derive(Default)]
 pub struct Marks {
@@ -40,6 +41,8 @@ struct Write {
     /// While it is in flight: the latest list when it was sent. Its answer can outlast an epoch.
     in_flight: Option<ListId>,
     refusal: Option<String>,
+    /// How many tries in a row have had no clear answer.
+    unanswered: u8,
     retry: Retry,
 }
 
@@ -73,6 +76,11 @@ impl Marks {
     /// A pod that the API server does not let the controller write, and its words.
     pub fn refusal(&self) -> Option<(&PodName, &str)> {
         self.writes.iter().find_map(|write| Some((&write.pod, write.refusal.as_deref()?)))
+    }
+
+    /// A pod to which writes keep timing out.
+    pub fn hung(&self) -> Option<&PodName> {
+        self.writes.iter().find(|write| write.unanswered >= TRIES_BEFORE_COMPLAINING).map(|write| &write.pod)
     }
 
     pub fn give_head_start(&mut self, now: Moment) {
@@ -117,6 +125,10 @@ impl Marks {
                 self.drop_needless_write(&pod.uid);
                 continue;
             };
+            if pod.is_full && cx.mark_of(pod).is_none() {
+                self.drop_needless_write(&pod.uid);
+                continue;
+            }
             let completes_a_grant =
                 term.is_some_and(|term| term.origin() == Origin::Granted && term.is_active());
             if self.begin_write(cx, pod, completes_a_grant, permits) {
@@ -147,7 +159,7 @@ impl Marks {
 
     fn drop_needless_write(&mut self, pod: &PodUid) {
         self.writes.retain(|write| write.uid != *pod || write.in_flight.is_some());
-        self.writes.iter_mut().filter(|write| write.uid == *pod).for_each(|write| write.refusal = None);
+        self.writes.iter_mut().filter(|write| write.uid == *pod).for_each(|write| (write.refusal, write.unanswered) = (None, 0));
     }
 
     /// Returns whether a write to this pod may be sent now, and if so counts it as in flight.
@@ -179,6 +191,7 @@ impl Marks {
                 version: pod.version,
                 in_flight: Some(cx.list),
                 refusal: None,
+                unanswered: 0,
                 retry: Retry::default(),
             }),
         }
@@ -190,6 +203,7 @@ impl Marks {
         write.in_flight = None;
         // A write that has landed changes the pod's version, and this delay is then forgotten.
         write.retry.failed(now);
+        write.unanswered = if matches!(outcome, Outcome::Unknown) { write.unanswered.saturating_add(1) } else { 0 };
         if let Outcome::Refused(refusal) = outcome {
             write.refusal = Some(refusal.clone());
             write.retry.refused(now);

@@ -16,6 +16,7 @@
 //! Candidates      who is to hold next
 //! Members         the agents that can be granted a term ahead of status
 //! Handovers       a user's request to move the lock
+//! Forcing         an operator's word that a holder is dead. `refusals` remembers a "no" to either
 //! Preemption      a stronger candidate's wait to take it
 //! Granter         the grant in progress
 //! Marks           the labels and records on pods, and the writes to them
@@ -24,6 +25,7 @@
 
 mod candidates;
 mod ending;
+mod forcing;
 mod grant;
 mod handover;
 mod marks;
@@ -35,6 +37,7 @@ mod permits;
 mod preemption;
 mod promises;
 mod recall;
+mod refusals;
 mod sessions;
 mod slots;
 mod spent;
@@ -51,6 +54,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candidates::Candidates;
+use forcing::Forcing;
 use grant::{Granter, Parts, StatusTiming};
 use handover::Handovers;
 use marks::Marks;
@@ -75,7 +79,7 @@ use crate::budget::Place;
 use crate::context::Context;
 use crate::pods::NamespacePods;
 use crate::{
-    Identity, KeyOperation, KeyReply, KeyRequest, ListId, Lock, Mark, Outcome, Pod, SessionId, Sighting,
+    Action, Identity, KeyOperation, KeyReply, KeyRequest, ListId, Lock, Mark, Outcome, Pod, SessionId, Sighting,
     StoreFault, WaitId,
 };
 
@@ -99,6 +103,7 @@ pub struct Election {
     candidates: Candidates,
     members: Members,
     handovers: Handovers,
+    forcing: Forcing,
     preemption: Preemption,
     granter: Granter,
     marks: Marks,
@@ -121,7 +126,10 @@ impl Election {
         let lock = self.lock.clone();
         let lock = lock.as_deref();
         self.return_permits(cx);
-        if lock.is_some_and(|lock| cx.settings.leaves_to_another(lock)) {
+        let owner = lock.and_then(|lock| lock.status.installation.as_ref());
+        cx.is_bequeathed = owner.is_some_and(|owner| cx.installations.is_gone(owner));
+        if lock.is_some_and(|lock| cx.leaves_to_another(lock)) {
+            cx.actions.extend(owner.filter(|owner| cx.installations.met(owner)).cloned().map(Action::AwaitInstallation));
             self.stand_down(cx);
         } else {
             self.serve(cx, epoch, lock);
@@ -155,12 +163,16 @@ impl Election {
             // 2. Begin to end terms before looking for proof: one whose holder was never told then ends at once.
             self.slots.judge(cx, lock);
             self.hand_over_or_preempt(cx, lock);
+            if let Some(lock) = lock {
+                self.forcing.review(cx, lock, &self.sessions, &mut self.slots, &mut self.members);
+            }
         } else if self.granter.is_unwritten() || (with_members.is_none() && self.granter.written_token().is_none()) {
             self.granter.abandon(cx, &mut self.slots);
         }
 
         // 3. Look for proof before answering, so that no stopped term gets a promise. An extension allows both.
         self.slots.look_for_proof(cx, lock, &self.sessions);
+        self.members.look_for_proof(cx, &self.sessions);
         self.promises.answer_holders(cx, &mut self.slots, &self.sessions);
         if cx.may_decide() {
             self.decide(cx, epoch, lock);
@@ -228,13 +240,13 @@ impl Election {
             let marked = self.marks.marked().iter().filter_map(|name| cx.pods.get(name));
             self.members.adopt_recorded(cx, marked.filter(|pod| !orphans::is_left_to_another(cx, lock, pod)));
         }
-        self.members.resolve(cx, epoch, lock, &mut self.sessions, &mut self.slots);
+        self.members.confirm(cx, epoch, lock, &mut self.sessions, &mut self.slots);
     }
 
     fn enrol(&mut self, cx: &mut Context, epoch: Epoch, lock: &Lock) {
         let ranking = self.candidates.ranking(lock, &self.sessions, &self.slots);
         if self.members.enrol(cx, lock, &ranking, &self.sessions, &self.slots) {
-            self.members.resolve(cx, epoch, Some(lock), &mut self.sessions, &mut self.slots);
+            self.members.confirm(cx, epoch, Some(lock), &mut self.sessions, &mut self.slots);
         }
     }
 
@@ -290,7 +302,7 @@ impl Election {
         let Self { slots, members, granter, marks, witnesses, candidates, writer, .. } = self;
         let parts = Overview { slots, members, granter, marks, witnesses, candidates, writer };
         let transitions = slots.transitions(&self.recall.correct(&lock.status));
-        let status = status::desired(cx, lock, &parts, transitions, self.handovers.refused());
+        let status = status::desired(cx, lock, &parts, transitions, [self.handovers.refused(), self.forcing.refused()]);
         if status == lock.status {
             return self.writer.forget_failures();
         }
@@ -374,7 +386,7 @@ impl Election {
 
     /// Forgets what was meant for one lock object, or by one active.
     fn forget_plans(&mut self) {
-        (self.granter, self.handovers, self.preemption) = Default::default();
+        (self.granter, self.handovers, self.forcing, self.preemption) = Default::default();
         self.candidates.reset();
         self.writer.forget_failures();
         self.marks.end_pause();

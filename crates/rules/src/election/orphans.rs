@@ -86,5 +86,5 @@ fn stray_record(cx: &Context, lock: Option<&Lock>, pod: &Pod) -> Record {
 pub fn is_left_to_another(cx: &Context, lock: Option<&Lock>, pod: &Pod) -> bool {
     let Some(Mark { record, member, .. }) = cx.mark_of(pod).filter(|_| lock.is_none()) else { return false };
     let mut writers = record.iter().map(|it| &it.installation).chain(member.iter().map(|it| &it.installation));
-    writers.any(|writer| *writer != cx.settings.installation)
+    writers.any(|writer| cx.is_another(writer))
 }

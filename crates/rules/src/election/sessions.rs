@@ -157,6 +157,13 @@ impl Sessions {
         direct.chain(cx.sightings.relayed(id).iter().cloned())
     }
 
+    /// Whether this agent is connected to this replica, or has just been heard by another.
+    pub fn hears(&self, cx: &Context, pod: &PodUid, agent: &AgentId) -> bool {
+        let is_fresh = |at: &Moment| cx.now.moment < *at + PROBE_AGAIN_AFTER;
+        let mut relayed = cx.sightings.relayed(cx.id).iter();
+        self.of(pod, agent).is_some() || relayed.any(|(it, at)| (&it.pod_uid, &it.agent) == (pod, agent) && is_fresh(at))
+    }
+
     pub fn len(&self) -> usize {
         self.all.len()
     }

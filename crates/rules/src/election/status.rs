@@ -1,13 +1,13 @@
 //! What a lock's status should say. A message changes only when its cause does, since each change is a write.
 
-use tenure_protocol::Moment;
+use tenure_protocol::{Moment, PodName};
 
 use super::members::Member;
 use super::obstacle::{FORBIDDEN_KEY, KeyObstacle, SUSPENDED};
 use super::overview::Overview;
 use super::term::{PodHolder, Term};
-use crate::Lock;
-use crate::api::{Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Mode, Reason, RefusedHandover};
+use crate::{Lock, Pod};
+use crate::api::{Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Mode, Reason, RefusedRequest};
 use crate::context::Context;
 
 const NAMES_SHOWN: usize = 5;
@@ -18,7 +18,7 @@ pub fn desired(
     lock: &Lock,
     parts: &Overview,
     transitions: i64,
-    refused_handover: Option<&RefusedHandover>,
+    [refused_handover, refused_release]: [Option<&RefusedRequest>; 2],
 ) -> LockStatus {
     let granting = parts.granter.term().filter(|term| !term.is_ahead());
     let mut terms: Vec<&Term> =
@@ -41,6 +41,7 @@ pub fn desired(
         terms: terms.iter().filter_map(|term| term.status()).collect(),
         members: parts.members.status(),
         refused_handover: refused_handover.cloned(),
+        refused_release: refused_release.cloned(),
         observed_generation: lock.generation,
         conditions: vec![
             condition(cx, lock, ConditionType::Ready, not_ready.is_none(), not_ready.unwrap_or_else(served)),
@@ -92,6 +93,18 @@ fn why_not_ready(cx: &Context, lock: &Lock, parts: &Overview) -> Option<(Reason,
     if let Some((pod, refusal)) = parts.marks.refusal() {
         let message = format!(
             "the controller may not label pod {pod}: mend its RBAC or the admission policy: {refusal}"
+        );
+        return Some((Reason::Forbidden, message));
+    }
+    if let Some(pod) = parts.marks.hung() {
+        let message = format!("writes to pod {pod} time out, so its label is out of date: look for an admission webhook on pods that hangs");
+        return Some((Reason::Forbidden, message));
+    }
+    let has_no_room = |pod: &&Pod| pod.is_full && cx.mark_of(pod).is_none();
+    if let Some(pod) = parts.slots.occupants().filter_map(|term| term.pod(cx)).find(has_no_room) {
+        let message = format!(
+            "pod {} cannot be labelled, as its annotations are full: remove some, or spread its locks over more pods",
+            pod.name
         );
         return Some((Reason::Forbidden, message));
     }
@@ -149,10 +162,27 @@ fn why_nobody_is_eligible(cx: &Context, lock: &Lock, parts: &Overview) -> (Reaso
     (Reason::NoEligibleCandidates, message)
 }
 
-fn awaited_member(_cx: &Context, member: &Member) -> String {
+fn awaited_member(cx: &Context, member: &Member) -> String {
     let MemberStatus { pod, node, .. } = member.entry();
+    let wait = if member.suspect().is_some_and(|agent| agent.is_only_quarantined(cx.now.moment)) {
+        quarantined(cx, pod)
+    } else {
+        "the lock moves on when its agent answers, or within one lease of its silence".to_owned()
+    };
     let node = node.as_deref().unwrap_or("(none)");
-    format!("pod {pod} on node {node} may have been granted the lock by an earlier controller")
+    format!("pod {pod} on node {node} is a member, which an earlier controller may have granted the lock: {wait}")
+}
+
+fn quarantined(cx: &Context, pod: &PodName) -> String {
+    format!(
+        "its agent is silent, but may still be in touch with an earlier controller that is cut off. If you know that \
+         it is dead, run `{}`; otherwise this ends with the quarantine, which lasts as long as extensionLimit",
+        forced_release(cx, pod)
+    )
+}
+
+fn forced_release(cx: &Context, pod: &PodName) -> String {
+    format!("tenure release {} -n {} --pod {pod} --force", cx.id.name, cx.id.namespace)
 }
 
 fn awaited_proof(cx: &Context, term: &Term) -> String {
@@ -160,11 +190,9 @@ fn awaited_proof(cx: &Context, term: &Term) -> String {
     let cure =
         format!("If the node is lost, make sure that it is off, then run `kubectl delete pod {pod} --force`");
     let wait = if term.agent().is_some_and(|agent| agent.is_only_quarantined(cx.now.moment)) {
-        "its agent is silent, but may still be in touch with an earlier controller that is cut off. Reconnect \
-         the node; otherwise the term ends with the quarantine, which lasts as long as extensionLimit"
-            .to_owned()
+        quarantined(cx, pod)
     } else if term.gone_since().is_some() {
-        "it is gone, but its processes may linger. The lock moves on within one lease".to_owned()
+        "it is gone, or declared dead, but its processes may linger. The lock moves on within one lease".to_owned()
     } else if term.agent().is_some() {
         "it is draining. The lock moves on when its agent releases, or within one lease of its silence"
             .to_owned()

@@ -95,7 +95,7 @@ fn obstacle_of(
     common: Option<&Obstacle>,
 ) -> Option<Obstacle> {
     let Some(lock) = lock else { return Some(Obstacle::NoLock) };
-    if cx.settings.leaves_to_another(lock) {
+    if cx.leaves_to_another(lock) {
         return Some(Obstacle::OtherInstallation);
     }
     if lock.spec.mode == Mode::Pod {

@@ -27,12 +27,15 @@ impl World {
         }
     }
 
-    pub fn look_for_unrest(&self) -> Result<(), String> {
-        let record = self.api.record().ok_or("the controller has no Lease")?;
+    pub fn lists_exactly_the_live_replicas(&self) -> bool {
+        let Some(record) = self.api.record().filter(|record| record.active.is_some()) else { return false };
         let listed = record.active.iter().chain(&record.standbys);
         let alive = self.controllers.iter().filter(|it| it.is_alive());
-        let all_listed = alive.clone().all(|controller| listed.clone().any(|it| it.id == controller.id));
-        if record.active.is_none() || !all_listed || listed.count() != alive.count() {
+        alive.clone().all(|controller| listed.clone().any(|it| it.id == controller.id)) && listed.count() == alive.count()
+    }
+
+    pub fn look_for_unrest(&self) -> Result<(), String> {
+        if !self.lists_exactly_the_live_replicas() {
             return Err("the Lease does not list exactly the live replicas".to_owned());
         }
         let mut terms = 0;

@@ -281,11 +281,10 @@ impl World {
     /// With the controller's Lease lost, and the lock's status lost or behind, only the wall clocks order tokens.
     pub(super) fn may_fall_below(&self, earlier: &Grant, later: &Grant) -> bool {
         let issued = self.ledger.keyed.get(&earlier.token).copied().unwrap_or(earlier.at);
-        let was_ahead = earlier.acquired_at.is_none();
-        let status_lost = was_ahead ||
+        let status_lost = earlier.was_ahead ||
             earlier.lock != later.lock || self.api.restores.iter().any(|restore| earlier.at <= *restore);
         status_lost
             && self.climate.wall_has_stepped
-            && self.ledger.lease_lost_at.is_some_and(|at| earlier.above_ceiling || was_ahead || issued <= at + AUTHORITY)
+            && self.ledger.lease_lost_at.is_some_and(|at| earlier.above_ceiling || earlier.was_ahead || issued <= at + AUTHORITY)
     }
 }

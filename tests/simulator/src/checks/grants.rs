@@ -53,14 +53,16 @@ impl World {
 
     fn check_named(&mut self, lock: &Lock, status: &LockStatus, term: &TermStatus) {
         let (index, token, slots) = (lock_index(&lock.id.name), term.token, lock.spec.slots);
-        let known = self.ledger.grant(index, token).filter(|it| (&it.pod, it.slot) == (&term.pod_uid, term.slot));
-        let is_same = |it: &Grant| it.acquired_at.is_none_or(|at| at == term.acquired_at);
-        if known.is_some_and(|it| is_same(it) && self.api.restores.iter().any(|restore| it.at <= *restore)) {
+        let claim = self.ledger.claims.get(&token);
+        // After a restore, a token can be claimed a second time.
+        let is_same = |it: &&Grant| (&it.pod, it.slot) == (&term.pod_uid, term.slot) && claim.is_none_or(|claim| claim.at <= it.at);
+        let known = self.ledger.grant(index, token).filter(is_same);
+        if known.is_some_and(|it| self.api.restores.iter().any(|restore| it.at <= *restore)) {
             return self.count("seen: term written back after a restore");
         }
-        let was_told = known.is_some_and(|it| it.acquired_at.is_none());
+        let was_told = known.is_some_and(|it| it.was_ahead);
         // The active may have granted to a member before it saw a change of the spec.
-        let is_ahead = was_told || self.ledger.claims.get(&token).is_some_and(|claim| claim.is_ahead);
+        let is_ahead = was_told || claim.is_some_and(|claim| claim.is_ahead);
         let rivals = status.terms.iter().filter(|it| it.slot == term.slot || it.pod_uid == term.pod_uid);
         let has_no_room = status.terms.len() > slots.into() || term.slot >= slots || lock.spec.suspend;
         if rivals.count() > 1 || (has_no_room && !is_ahead) {
@@ -69,8 +71,7 @@ impl World {
         if !was_told {
             let lease = u64::from(term.lease_duration_seconds) * SECOND;
             let grant = self.new_grant(token, term.slot, lease, term.pod_uid.clone());
-            let acquired_at = (!is_ahead).then_some(term.acquired_at);
-            self.check_grant(index, Grant { mode: lock.spec.mode, acquired_at, lock: lock.uid.clone(), ..grant });
+            self.check_grant(index, Grant { mode: lock.spec.mode, was_ahead: is_ahead, ..grant });
         }
     }
 
@@ -78,7 +79,8 @@ impl World {
     pub(super) fn check_grant_to_member(&mut self, agent: usize, promise: &Promise, binding: Binding) {
         let it = &self.agents[agent];
         let (lock, id, pod) = (it.lock, it.id.clone(), self.sandboxes[it.sandbox].uid.clone());
-        let is_known = self.ledger.grant(lock, promise.token).is_some_and(|grant| grant.pod == pod);
+        let claimed_at = self.ledger.claims.get(&promise.token).map(|claim| claim.at);
+        let is_known = self.ledger.grant(lock, promise.token).is_some_and(|it| it.pod == pod && Some(it.at) >= claimed_at);
         // A deposed active's grant is void, and `begin_work` fails if the agent takes it.
         if is_known || it.binding != Some(binding) {
             return;
@@ -97,7 +99,7 @@ impl World {
             slot,
             mode: Mode::Agent,
             at: self.now,
-            acquired_at: None,
+            was_ahead: true,
             lease,
             lock: self.ledger.claims.get(&token).map(|claim| claim.lock.clone()).unwrap_or_default(),
             pod,

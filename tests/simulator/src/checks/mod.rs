@@ -106,8 +106,8 @@ pub struct Grant {
     pub slot: u8,
     pub mode: Mode,
     pub at: Time,
-    /// `None` for a grant to a member, which a successor dates anew.
-    acquired_at: Option<jiff::Timestamp>,
+    /// It went to a member, ahead of status.
+    was_ahead: bool,
     lease: Time,
     lock: LockUid,
     pub pod: PodUid,

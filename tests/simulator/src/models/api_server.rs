@@ -36,7 +36,10 @@ pub struct ApiServer {
     pub refusing_until: Time,
     /// Until then, a webhook hangs: no write to a pod gets a clear answer.
     pub hanging_until: Time,
-    /// The percentage of those writes that are applied all the same.
+    /// Until then, each request of a replica waits for so long before it is served, and after.
+    pub slow_until: Time,
+    pub delays: [Time; 2],
+    /// The percentage of the hanging writes that are applied all the same.
     pub applied_while_hanging: u64,
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tenure_protocol::{Epoch, rule};
 use tenure_rules::api::LockId;
 use tenure_rules::{
-    Action, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, NodeSign, Now, Outcome, Peer, Replica,
+    Action, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, NodeSign, Now, Outcome, Peer, Replica, ReplicaPod,
     SessionId, Settings, SharedKeyRule, Version, WaitId,
 };
 
@@ -18,7 +18,9 @@ use crate::trace;
 use crate::world::{MS, SECOND, Time, World};
 
 const API_TIMEOUT: Time = 5 * SECOND;
+/// Applies while answers come quickly. Otherwise the Lease gets as long as any other request.
 const LEASE_TIMEOUT: Time = 2 * SECOND;
+const QUICK_ANSWER: Time = 500 * MS;
 const REDIS_TIMEOUT: Time = SECOND;
 /// Small, so that tokens are easy to read in a trace, but with room for a step back.
 const WALL_ORIGIN: i64 = 10_000 * 1_000_000;
@@ -46,6 +48,9 @@ pub struct Controller {
     /// The agent on each connection.
     pub sessions: BTreeMap<SessionId, usize>,
     pub waits: BTreeSet<WaitId>,
+    awaited_replicas: Vec<Peer>,
+    /// When it last sent a request for the Lease, and how long the one before took.
+    lease_request: (Time, Time),
     /// While it is frozen: the inputs that wait for it.
     backlog: Option<Vec<Input>>,
     alarm: Alarm,
@@ -81,8 +86,11 @@ impl World {
         let index = self.controllers.len();
         let id = format!("c{}", rule!("identity-is-new-for-each-process", index, without = seat));
         let is_old = self.dice.percent(self.climate.old_replicas);
+        // It is either a restart in the seat's pod, or in a new one.
+        let uid = if self.dice.percent(self.climate.kubelet_proofs) { format!("r{seat}") } else { id.clone() };
+        let pod = (!is_old).then(|| ReplicaPod { name: uid.as_str().into(), uid: uid.into(), node: "".into() });
         let rules = Replica::new(Settings {
-            me: Peer { id: id.clone(), knows_members: !is_old, ..Peer::default() },
+            me: Peer { id: id.clone(), address: None, knows_members: !is_old, pod },
             installation: "sim".into(),
             watch_namespaces: Vec::new(),
             extension_limit: self.climate.extension_limit,
@@ -104,6 +112,8 @@ impl World {
             watches: Default::default(),
             sessions: BTreeMap::new(),
             waits: BTreeSet::new(),
+            awaited_replicas: Vec::new(),
+            lease_request: (0, 0),
             backlog: None,
             alarm: Alarm::default(),
         });
@@ -168,6 +178,10 @@ impl World {
             Now { moment: clock.read(self.now), wall: Timestamp::from_microsecond(wall).unwrap_or_default() };
         if let Some(input) = &input {
             self.note_forgeries_seen(index, input);
+            if matches!(input, Input::LeaseAnswered(_)) {
+                let (sent, took) = &mut self.controllers[index].lease_request;
+                *took = self.now - *sent;
+            }
             self.controllers[index].lease_seen = match input {
                 Input::LeaseSeen(view) | Input::LeaseAnswered(LeaseAnswer::Found(Some(view))) => view.version,
                 Input::LeaseAnswered(LeaseAnswer::Written(version)) => *version,
@@ -213,7 +227,6 @@ impl World {
 
     fn carry_out(&mut self, index: usize, action: Action) {
         let host = self.controllers[index].host();
-        let lease_failed = || Some(Input::LeaseAnswered(LeaseAnswer::Failed));
         match action {
             Action::Resync(list) => self.resync(index, list),
             Action::AwaitNode(lock, wait, node, sign) => {
@@ -235,16 +248,20 @@ impl World {
                     Input::MarkWritten(write, outcome)
                 });
             }
-            Action::ReadLease => self.call(index, Host::Api, LEASE_TIMEOUT, lease_failed(), |world| {
-                Input::LeaseAnswered(world.read_lease())
-            }),
+            Action::AwaitReplicas(replicas) => {
+                self.controllers[index].awaited_replicas.clone_from(&replicas);
+                for replica in replicas.into_iter().filter(|it| it.pod.is_some()) {
+                    if self.dice.percent(self.climate.kubelet_proofs) {
+                        self.await_replica(index, replica);
+                    }
+                }
+            }
+            Action::ReadLease => self.call_for_lease(index, |world| world.read_lease()),
             Action::WriteLease(base, record) => {
                 if record.active.as_ref().is_some_and(|it| it.id == self.controllers[index].id) {
                     self.controllers[index].epoch = record.epoch;
                 }
-                self.call(index, Host::Api, LEASE_TIMEOUT, lease_failed(), move |world| {
-                    Input::LeaseAnswered(world.apply_lease(index, base, *record))
-                });
+                self.call_for_lease(index, move |world| world.apply_lease(index, base, *record));
             }
             Action::Key(request) => self.use_key(index, request),
             Action::Post(note) => {
@@ -259,7 +276,29 @@ impl World {
                 }
             }
             Action::Exit => self.end_controller(index, 3 * SECOND),
-            Action::Peers(_) | Action::Announce(_) => {}
+            Action::Peers(_) | Action::Announce(_) | Action::AwaitInstallation(_) => {}
+        }
+    }
+
+    fn call_for_lease(&mut self, index: usize, serve: impl FnOnce(&mut Self) -> LeaseAnswer + 'static) {
+        let (sent, took) = &mut self.controllers[index].lease_request;
+        *sent = self.now;
+        let timeout = if *took < QUICK_ANSWER { LEASE_TIMEOUT } else { API_TIMEOUT };
+        let failed = Some(Input::LeaseAnswered(LeaseAnswer::Failed));
+        self.call(index, Host::Api, timeout, failed, |world| Input::LeaseAnswered(serve(world)));
+    }
+
+    fn await_replica(&mut self, index: usize, replica: Peer) {
+        let controller = &self.controllers[index];
+        if !controller.is_alive() || !controller.awaited_replicas.contains(&replica) {
+            return;
+        }
+        let has_ended = self.controllers.iter().all(|it| it.id != replica.id || !it.is_alive());
+        if has_ended && self.round_trip(controller.host(), Host::Api).is_some() {
+            self.count("seen: proof that a replica has ended");
+            self.after(MS, move |world| world.tell_controller(index, Input::ReplicaEnded(replica.id)));
+        } else {
+            self.after(300 * MS, move |world| world.await_replica(index, replica));
         }
     }
 
@@ -312,13 +351,14 @@ impl World {
     ) {
         let host = self.controllers[index].host();
         let trapped = self.network.sprung;
-        let out = self.travel(host, server).map(|out| out.min(self.latest_write));
-        let back = out.and_then(|out| self.travel(server, host).filter(|back| out + back < timeout));
+        let [before, after] = if server == Host::Api && self.now < self.api.slow_until { self.api.delays } else { [0; 2] };
+        let out = self.travel(host, server).map(|out| (out + before).min(self.latest_write));
+        let back = out.and_then(|out| self.travel(server, host).map(|back| back + after).filter(|back| out + back < timeout));
         // A proxy may answer with an error while the request goes on.
         let back = back
             .filter(|_| failed.is_some() && !self.noise_strikes(5) && !(trapped && self.dice.percent(30)));
         if let Some(failed) = failed.clone().filter(|_| back.is_none()) {
-            let delay = self.dice.pick(&[5 * MS, timeout]);
+            let delay = if before + after > 0 { timeout } else { self.dice.pick(&[5 * MS, timeout]) };
             self.after(delay, move |world| world.tell_controller(index, failed));
             if out.is_some() {
                 self.count("seen: request served, outcome unknown");

@@ -237,6 +237,16 @@ impl World {
         });
     }
 
+    /// Everything on the node ends, with no report, and an operator taints it.
+    pub fn switch_off(&mut self, node: usize, span: Time) {
+        self.separate(&[Host::Node(node)], &Host::ALL, span);
+        self.nodes[node].off_until = self.now + span;
+        for index in (0..self.sandboxes.len()).filter(|index| self.sandboxes[*index].node == node).collect::<Vec<_>>() {
+            self.crash_container(index, span);
+            self.sandboxes[index].terminated_agents.clear();
+        }
+    }
+
     pub fn finish_pod(&mut self, index: usize) {
         if self.sandboxes[index].is_running() {
             self.stop_container(index, Container::Finished);

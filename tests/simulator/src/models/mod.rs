@@ -19,4 +19,4 @@ pub use controllers::Controller;
 pub use kubelets::{Node, Sandbox};
 pub use network::{Host, Network, Trap};
 pub use redis::{Redis, Value};
-pub use users::{NAMESPACE, POD_NAMES, Plan, lock_index};
+pub use users::{NAMESPACE, POD_NAMES, Plan, lock_index, selector};

@@ -41,6 +41,7 @@ fn view(view: &mut LeaseView) {
 
 fn lease(record: &mut LeaseRecord) {
     for peer in record.active.iter_mut().chain(&mut record.standbys).chain(&mut record.applicants) {
-        peer.knows_members = false;
+        (peer.knows_members, peer.pod) = (false, None);
     }
+    record.predecessors.clear();
 }

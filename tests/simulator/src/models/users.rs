@@ -1,6 +1,6 @@
 //! What users and their tools do to locks and pods.
 
-use tenure_rules::api::{LockId, LockName, LockSpec, LockStatus, Mode, PodMode, Selector, Takeover};
+use tenure_rules::api::{AgentId, LockId, LockName, LockSpec, LockStatus, Mode, PodMode, Selector, Takeover};
 use tenure_rules::{Files, Input, Label, Lock, Mark, Pod, Priority};
 
 use super::api_server::set_mark;
@@ -28,6 +28,10 @@ impl Plan {
     }
 }
 
+pub fn selector() -> Selector {
+    Selector { match_labels: [("app".into(), "web".into())].into(), ..Selector::default() }
+}
+
 pub fn lock_index(name: &LockName) -> usize {
     usize::from(name.as_bytes()[1] - b'0')
 }
@@ -40,11 +44,9 @@ impl World {
         let serial = self.next_serial();
         let (plan, dice) = (&self.plans[index], &mut self.dice);
         let (mode, by_name) = (dice.pick(plan.modes), dice.percent(50));
-        let selector =
-            Selector { match_labels: [("app".into(), "web".into())].into(), ..Selector::default() };
         let spec = LockSpec {
             pods: POD_NAMES.iter().filter(|_| by_name).map(Into::into).collect(),
-            selector: (!by_name).then_some(selector),
+            selector: (!by_name).then(selector),
             mode,
             lease_duration_seconds: dice.pick(plan.leases),
             pod_mode: (mode == Mode::Pod).then_some(plan.pod_mode),
@@ -56,7 +58,7 @@ impl World {
         let (id, uid) = (plan.id.clone(), format!("l{index}.{serial}").into());
         note!(self, "user: creates {uid}: {spec:?}");
         let status = LockStatus::default();
-        self.store_lock(Lock { id, uid, version: 0, generation: 1, handover: None, spec, status });
+        self.store_lock(Lock { id, uid, version: 0, generation: 1, handover: None, release: None, spec, status });
     }
 
     pub fn delete_lock(&mut self, index: usize) {
@@ -82,6 +84,19 @@ impl World {
             note!(self, "user: asks {} for the handover {request}", lock.uid);
             self.store_lock(Lock { handover: Some(request), ..lock });
         }
+    }
+
+    /// Declares a holder or a member dead that is.
+    pub fn force_release(&mut self, index: usize) -> Option<()> {
+        let lock = self.api.locks[index].clone()?;
+        let terms = lock.status.terms.iter().filter_map(|it| Some((it.agent.as_ref()?, it.token, &it.pod)));
+        let members = lock.status.members.iter().map(|it| (&it.agent, it.binding.as_token(), &it.pod));
+        let is_dead = |id: &AgentId| self.agents.iter().any(|it| it.id == *id && it.rules.is_none() && it.job.is_none());
+        let (_, number, pod) = terms.chain(members).find(|(agent, ..)| is_dead(agent))?;
+        let release = Some(format!("{number}:{pod}"));
+        note!(self, "user: forces {} to release {release:?}", lock.uid);
+        self.store_lock(Lock { release, ..lock });
+        Some(())
     }
 
     pub fn create_pod(&mut self, name: usize) {

@@ -25,6 +25,7 @@ pub enum Fault {
     ApiRepliesLate,
 
     ApiDown,
+    ApiSlow,
     EtcdRestored,
     PodWritesRefused,
     PodWritesHung,
@@ -45,6 +46,7 @@ pub enum Fault {
 
     NodeCutOff,
     NodeLost,
+    NodeOutOfService,
     NodeCutFromApi,
     KubeletSluggish,
     KubeletStalled,
@@ -72,6 +74,7 @@ pub enum Fault {
     LeaseDurationChanged,
     PreemptToggled,
     HandoverRequested,
+    ReleaseForced,
 }
 
 impl World {
@@ -149,6 +152,11 @@ impl World {
     fn hit_services(&mut self, fault: Fault, span: Time) -> Option<()> {
         match fault {
             Fault::ApiDown => self.separate(&[Host::Api], &Host::ALL, span),
+            Fault::ApiSlow => {
+                let latency = self.dice.pick(&[400 * MS, 1500 * MS, 3 * SECOND]);
+                let before = self.dice.pick(&[0, latency / 2, latency]);
+                (self.api.slow_until, self.api.delays) = (self.now + span, [before, latency - before]);
+            }
             Fault::EtcdRestored => {
                 let restart = self.dice.percent(40);
                 self.restore_etcd_after(span / 2, restart);
@@ -213,6 +221,7 @@ impl World {
                 let life = self.dice.pick(&[Life::Running, Life::NotRunning]);
                 self.within(span, move |world| world.edit_pod(index, |pod| pod.life = life));
             }
+            Fault::NodeOutOfService => self.switch_off(node, span),
             Fault::NodeCutFromApi => self.separate(&[Host::Node(node)], &[Host::Api], span),
             Fault::KubeletSluggish => self.nodes[node].sluggish_until = self.now + span,
             Fault::KubeletStalled => self.nodes[node].stalled_until = self.now + span,
@@ -287,6 +296,7 @@ impl World {
                 let lease = self.dice.pick(&[1, 2, 6, 12]);
                 self.edit_spec(index, |spec| spec.lease_duration_seconds = lease);
             }
+            Fault::ReleaseForced => self.force_release(index)?,
             Fault::PreemptToggled => self.edit_spec(index, |spec| spec.preempt = !spec.preempt),
             Fault::HandoverRequested => {
                 let request = match self.dice.index(5) {

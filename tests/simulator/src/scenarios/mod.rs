@@ -3,6 +3,7 @@
 mod aimed;
 mod drills;
 mod faults;
+mod outages;
 mod rows;
 
 use std::time::Duration;
@@ -36,6 +37,8 @@ pub struct Climate {
     /// The percentages of new processes that are of a release with no members.
     pub old_replicas: u64,
     pub old_agents: u64,
+    /// The percentage of replicas whose end Kubernetes can prove.
+    pub kubelet_proofs: u64,
     pub wall_offsets: [i64; 3],
     pub wall_has_stepped: bool,
     /// Each seed draws from a few kinds of fault, so that rare combinations come up often.
@@ -50,11 +53,13 @@ pub fn fault_names() -> impl Iterator<Item = &'static str> {
     faults
         .chain(aimed::Aim::VARIANTS.iter().map(Into::into))
         .chain(rows::Row::VARIANTS.iter().map(Into::into))
+        .chain(outages::Outage::VARIANTS.iter().map(Into::into))
         .chain(drills::DRILLS.iter().map(|drill| drill.name))
 }
 
 pub fn play(world: &mut World) {
     match world.dice.index(8) {
+        0 if world.dice.percent(25) => world.play_outage(),
         0 => world.play_row(),
         1 | 2 => world.play_drill(),
         3 | 4 => world.play_storm(true),
@@ -110,6 +115,7 @@ impl World {
             longest_drain: dice.pick(&[20 * MS, SECOND, 15 * SECOND, 15 * SECOND]),
             old_replicas: dice.pick(&[0, 0, 0, 0, 30, 60]),
             old_agents: dice.pick(&[0, 0, 0, 40, 100]),
+            kubelet_proofs: dice.pick(&[0, 50, 100]),
             faults: (0..kinds).map(|_| dice.pick(Fault::VARIANTS)).collect(),
             ambushes: dice.pick(&[0, 3, 15]),
             ..Climate::default()
@@ -159,7 +165,7 @@ impl World {
         self.network.mend(self.now);
         self.separate(&[Host::Api], &Host::ALL, self.api.restoring_until.saturating_sub(self.now));
         self.nodes.iter_mut().for_each(|node| node.stalled_until = 0);
-        (self.api.refusing_until, self.api.hanging_until) = (0, 0);
+        (self.api.refusing_until, self.api.hanging_until, self.api.slow_until) = (0, 0, 0);
         self.join_redis();
         self.unstall_watches();
         for controller in 0..self.controllers.len() {

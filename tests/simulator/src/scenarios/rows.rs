@@ -13,7 +13,7 @@ use crate::models::{Host, POD_NAMES, Sandbox};
 use crate::world::{MS, SECOND, Time, World};
 
 /// Covers the round trips of a grant.
-const AT_ONCE: Time = 50 * MS;
+pub const AT_ONCE: Time = 50 * MS;
 /// From a container's end to the kubelet's report of it.
 const KUBELET_DELAY: Time = 1400 * MS;
 /// From a label's removal to the controller's sight of a later heartbeat of the node.
@@ -134,8 +134,9 @@ impl World {
             self.fail(Check::Availability, format!("{row:?}: no standby took over"));
         }
         self.pass(6 * SECOND);
-        // A new active lists the members with its own bindings.
-        let may_write = self.plans[0].agents_in_each_pod > 0 && self.controllers[active].epoch != self.api.record()?.epoch;
+        // After a takeover or a gap in authority, members get new bindings.
+        let keeps_authority = target == standby || matches!(row, Row::ApiDown | Row::RedisDown | Row::RedisFlushed | Row::RedisRolledBack);
+        let may_write = self.plans[0].agents_in_each_pod > 0 && !keeps_authority;
         if self.terms_so_far() != before || (self.ledger.last_write != last_write && !may_write) {
             self.fail(Check::Availability, format!("{row:?} disturbed a term"));
         } else if let Err(unrest) = self.look_for_unrest() {

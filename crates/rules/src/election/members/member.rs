@@ -144,7 +144,7 @@ impl Member {
     pub fn doubt(&mut self, cx: &Context) {
         if self.is_bound() {
             let quarantined_until =
-                rule!("quarantine-holds-members", cx.authority.quarantined_until(self.entry.binding.as_token()));
+                rule!("quarantine-holds-members", cx.quarantined_until(self.entry.binding.as_token()));
             let agent = self.entry.agent.clone();
             self.state = State::InDoubt(AgentHolder::inherited(agent, cx.now.moment, self.lease(), quarantined_until));
         }
@@ -216,7 +216,7 @@ impl Member {
     pub fn look_for_proof(&mut self, cx: &mut Context, sessions: &Sessions, timer: &mut Timer) {
         let (pod, session, lease) = (self.pod(cx), self.session(sessions), self.lease());
         let State::InDoubt(agent) = &mut self.state else { return };
-        let suspect = Suspect { pod, node: self.entry.node.as_ref(), session, lease };
+        let suspect = Suspect { pod, node: self.entry.node.as_ref(), session, lease, token: self.entry.binding.as_token() };
         match ending::silent_agent_has_stopped(cx, agent, &suspect) {
             Finding::Yes(_) => self.leave(cx),
             Finding::NotBefore(due) => timer.set(due),

@@ -56,6 +56,10 @@ impl Members {
         self.all.iter_mut().filter_map(Member::suspect_mut)
     }
 
+    pub fn suspect_mut(&mut self, pod: &PodUid, agent: &AgentId) -> Option<&mut AgentHolder> {
+        self.all.iter_mut().find(|member| member.is(pod, agent))?.suspect_mut()
+    }
+
     /// Whether this active has enrolled any. It has then had a consistent read, and knows all the lock's terms.
     pub fn any_is_enrolled(&self, lock: &Lock) -> bool {
         self.all.iter().any(|it| it.is_bound() && it.listing(Some(lock)) == Some(it.entry()))
@@ -113,7 +117,7 @@ impl Members {
     pub fn adopt_listed<'a>(&mut self, cx: &mut Context, listed: impl Iterator<Item = &'a MemberStatus> + Clone) {
         for entry in listed.clone() {
             match self.all.iter().position(|member| member.is(&entry.pod_uid, &entry.agent)) {
-                Some(known) if self.all[known].is_in_doubt() && self.all[known].entry().binding < entry.binding => {
+                Some(known) if self.all[known].is_to_be_listed() && self.all[known].entry().binding < entry.binding => {
                     self.all.swap_remove(known).leave(cx);
                 }
                 // Its own write has yet to land, so this is a predecessor's, which landed late.
@@ -147,8 +151,8 @@ impl Members {
         }
     }
 
-    /// Asks for confirmations, takes those that have come, and lets go of the members in doubt that are over.
-    pub fn resolve(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>, sessions: &mut Sessions, slots: &mut Slots) {
+    /// Asks for confirmations, and takes those that have come.
+    pub fn confirm(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>, sessions: &mut Sessions, slots: &mut Slots) {
         let since = cx.authority.active_since(cx.now.moment);
         // A successor may have come and gone, and a restore of etcd may have wiped out every sign of it.
         let had_a_gap = rule!("lapsed-active-doubts-its-members", self.active_since.replace(since).is_some_and(|it| it != since));
@@ -157,8 +161,12 @@ impl Members {
                 member.doubt(cx);
             }
             member.confirm(cx, epoch, lock, sessions, slots);
-            member.look_for_proof(cx, sessions, &mut self.timer);
         }
+    }
+
+    /// Lets go of the members in doubt that are over.
+    pub fn look_for_proof(&mut self, cx: &mut Context, sessions: &Sessions) {
+        self.all.iter_mut().for_each(|member| member.look_for_proof(cx, sessions, &mut self.timer));
     }
 
     /// Lets go of the members that hold nothing and are no longer wanted.
@@ -199,7 +207,7 @@ impl Members {
         let known = self.all.len();
         for Eligible { pod, waiter } in &wanted {
             // A pod has room for one record.
-            let has_room = self.all.iter().all(|member| member.entry().pod_uid != pod.uid);
+            let has_room = !pod.is_full && self.all.iter().all(|member| member.entry().pod_uid != pod.uid);
             if let Some(session) = waiter.filter(|it| has_room && it.binding().is_some()) {
                 self.all.push(Member::joining(lock, pod, session.agent()));
             }

@@ -19,6 +19,8 @@ pub struct AgentHolder {
     /// The `sent` of the latest report that needs no further answer.
     answered: Option<Moment>,
     node: Node,
+    /// An operator has said that it is dead, which no quarantine outweighs.
+    declared_dead: bool,
 }
 
 /// What is known of the agent's node. It is asked about only while a quarantine holds the agent.
@@ -31,7 +33,7 @@ enum Node {
 
 impl AgentHolder {
     pub fn new(id: AgentId, now: Moment) -> Self {
-        Self { id, promised_until: now, inherited_until: None, promised_from: None, answered: None, node: Node::Unknown }
+        Self { id, promised_until: now, inherited_until: None, promised_from: None, answered: None, node: Node::Unknown, declared_dead: false }
     }
 
     /// An earlier active's last promise was made before now. In a quarantine, it can be made until that ends.
@@ -101,8 +103,16 @@ impl AgentHolder {
     /// an active that a restore has wiped from the Lease.
     pub fn next_expiry(&self, now: Moment, unseen_until: Moment) -> Option<Moment> {
         let own = rule!("term-lasts-until-its-promise-ends", Some(self.promised_until));
-        let inherited = rule!("quarantine-holds-terms", self.inherited_until);
+        let inherited = rule!("quarantine-holds-terms", self.inherited_until.filter(|_| !self.declared_dead));
         [own, inherited, Some(unseen_until)].into_iter().flatten().find(|end| now < *end)
+    }
+
+    pub fn declare_dead(&mut self, is_dead: bool) {
+        self.declared_dead = is_dead;
+    }
+
+    pub fn is_declared_dead(&self) -> bool {
+        self.declared_dead
     }
 
     pub fn watch_node(&mut self, cx: &mut Context, node: &NodeName) {

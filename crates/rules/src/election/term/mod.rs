@@ -456,7 +456,7 @@ impl Holder {
             (Some(token), None) => Self::Pod(token, PodHolder::default()),
             (Some(token), Some(agent)) => {
                 let lease = Duration::from_secs(valid_lease(lease_seconds).into());
-                let quarantined_until = cx.authority.quarantined_until(token);
+                let quarantined_until = cx.quarantined_until(token);
                 Self::Agent(
                     token,
                     AgentHolder::inherited(agent.clone(), cx.now.moment, lease, quarantined_until),

@@ -11,6 +11,7 @@ pub mod naming;
 mod sidecar;
 pub mod store;
 mod supervisor;
+mod termination_log;
 
 pub use tenure_client as agent;
 pub use tenure_rules::api;

@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use tenure_rules::SharedKeyRule;
+use tenure_rules::{ReplicaPod, SharedKeyRule};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::api::{Installation, Namespace};
 use crate::controller::{self, Config};
-use crate::naming::{NameError, namespace_name};
+use crate::naming::{NameError, namespace_name, object_name};
 use crate::store::{self, Store};
 
 #[derive(clap::Args)]
@@ -26,6 +26,15 @@ pub struct Args {
     /// Names this installation in status and in Redis keys [default: the UID of its namespace]
     #[arg(long, env = "TENURE_INSTALLATION", value_name = "ID", value_parser = installation)]
     installation: Option<Installation>,
+    /// Its pod's name. With the next two, this lets a successor find out that it has ended
+    #[arg(long, env = "TENURE_POD_NAME", value_name = "NAME", value_parser = object_name, requires_all = ["pod_uid", "node_name"])]
+    pod_name: Option<String>,
+    /// Its pod's UID
+    #[arg(long, env = "TENURE_POD_UID", value_name = "UID", requires = "pod_name")]
+    pod_uid: Option<String>,
+    /// Its node's name
+    #[arg(long, env = "TENURE_NODE_NAME", value_name = "NAME", value_parser = object_name, requires = "pod_name")]
+    node_name: Option<String>,
     /// The namespaces to serve [default: all]
     #[arg(long, env = "TENURE_WATCH_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = namespace)]
     watch_namespaces: Vec<Namespace>,
@@ -94,7 +103,13 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 
     args.watch_namespaces.sort();
     args.watch_namespaces.dedup();
+    let pod = args.pod_name.zip(args.pod_uid).zip(args.node_name);
     let config = Config {
+        pod: pod.map(|((name, uid), node)| ReplicaPod {
+            name: name.into(),
+            uid: uid.into(),
+            node: node.into(),
+        }),
         namespace: args.namespace,
         installation: args.installation,
         watch_namespaces: args.watch_namespaces,

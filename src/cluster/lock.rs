@@ -46,6 +46,7 @@ impl Decode for Result<Box<Lock>, String> {
                 version: parse_version(&resource_version),
                 generation,
                 handover: annotations.remove(names::HANDOVER_ANNOTATION),
+                release: annotations.remove(names::RELEASE_ANNOTATION),
                 spec: serde_json::from_value(spec).map_err(|error| format!("spec: {error}"))?,
                 status: serde_json::from_value::<Option<_>>(status)
                     .map_err(|error| format!("status: {error}"))?

@@ -15,6 +15,9 @@ use crate::api::{LockName, Namespace, NodeName, PodName, PodUid, Token, names};
 /// Anyone can put thousands of Tenure's labels and annotations on a pod. Only this many that lack a record are
 /// decoded. The rest follow once those are removed.
 const MOST_UNRECORDED_MARKS: usize = 256;
+/// Kubernetes allows a pod 256 KiB of annotations. A quarter of that is left to others.
+const MOST_OWN_ANNOTATIONS: usize = 192 << 10;
+const MOST_ANNOTATIONS: usize = 255 << 10;
 
 /// A pod, cut down to what the rules use.
 pub type PodObject = Slim<Box<Pod>>;
@@ -179,6 +182,19 @@ impl Status {
 }
 
 impl Metadata {
+    fn is_full(&self) -> bool {
+        let size = |(key, value): (&SmolStr, &String)| key.len() + value.len();
+        let prefixes = [
+            names::TOKEN_ANNOTATION_PREFIX,
+            names::RECORD_ANNOTATION_PREFIX,
+            names::MEMBER_ANNOTATION_PREFIX,
+        ];
+        let own =
+            self.annotations.iter().filter(|(key, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)));
+        own.map(size).sum::<usize>() >= MOST_OWN_ANNOTATIONS
+            || self.annotations.iter().map(size).sum::<usize>() >= MOST_ANNOTATIONS
+    }
+
     fn marks(&self) -> Box<[(LockName, Mark)]> {
         let mut marks = BTreeMap::<LockName, Mark>::new();
         for (key, value) in &self.labels {
@@ -220,6 +236,7 @@ impl Decode for Box<Pod> {
             u32::try_from(metadata.deletion_grace_period_seconds.unwrap_or_default()).unwrap_or(u32::MAX);
         let pod = Box::new(Pod {
             marks: metadata.marks(),
+            is_full: metadata.is_full(),
             namespace: metadata.namespace.clone(),
             name: metadata.name.clone(),
             uid: metadata.uid.clone(),

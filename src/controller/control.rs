@@ -14,7 +14,7 @@ use crate::api::{Installation, Mode};
 
 /// Inputs taken from each queue before connections and timers get a turn.
 const BATCH: usize = 128;
-/// How long to try to yield. After that, a standby takes over as it would after a crash.
+/// How long to try to yield, unless it is still renewing terms. After that, a standby takes over as after a crash.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
@@ -56,12 +56,11 @@ impl Control {
             if self.replica.deadline().is_some_and(|deadline| deadline <= now.moment) {
                 self.replica.tick(now);
             }
-            let exit = self.act();
-            if exit || stopping.is_some_and(|since| since.elapsed() > SHUTDOWN_PATIENCE) {
+            let (exit, active) = (self.act(), self.replica.has_authority(now.moment));
+            if exit || (!active && stopping.is_some_and(|since| since.elapsed() > SHUTDOWN_PATIENCE)) {
                 return;
             }
 
-            let active = self.replica.has_authority(now.moment);
             if std::mem::replace(&mut was_active, active) != active {
                 tracing::info!("this replica is now {}", if active { "the active" } else { "a standby" });
             }

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use tenure_rules::{Action, Announcement, Input, News, NodeSign};
+use tenure_rules::{Action, Announcement, Input, News};
 use tokio::sync::mpsc;
 
 use super::agents::AgentServer;
 use super::keys::Keys;
 use super::metrics::Metrics;
-use crate::cluster::{ControllerLease, EventWriter, NodeHeartbeats, Watches, Writer};
+use crate::cluster::{ControllerLease, Departures, EventWriter, NodeHeartbeats, Watches, Writer};
 
 pub struct Effects {
     pub writer: Arc<Writer>,
     pub lease: Arc<ControllerLease>,
     pub watches: Watches,
     pub heartbeats: NodeHeartbeats,
+    pub departures: Departures,
     pub events: EventWriter,
     pub agents: AgentServer,
     pub keys: Keys,
@@ -31,13 +32,10 @@ impl Effects {
             Action::Key(request) => self.keys.queue(request),
             Action::Post(note) => self.keys.post(note),
             Action::Resync(list) => self.watches.resync(list),
-            Action::AwaitNode(lock, wait, node, NodeSign::Heartbeat) => {
-                self.heartbeats.begin(lock, wait, node);
-            }
-            Action::AwaitNode(lock, wait, node, NodeSign::Ready) => {
-                self.heartbeats.await_ready(lock, wait, node);
-            }
+            Action::AwaitNode(lock, wait, node, sign) => self.heartbeats.begin(lock, wait, node, sign),
             Action::CancelNodeWait(wait) => self.heartbeats.end(wait),
+            Action::AwaitReplicas(replicas) => self.departures.await_replicas(replicas),
+            Action::AwaitInstallation(installation) => self.departures.await_installation(installation),
             Action::WriteStatus(write) => {
                 let (writer, metrics) = (self.writer.clone(), self.metrics.clone());
                 self.answer(async move {

@@ -14,10 +14,11 @@ mod metrics;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenure_rules::{Peer, Replica, Settings, SharedKeyRule};
+use tenure_rules::{Peer, Replica, ReplicaPod, Settings, SharedKeyRule};
 use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -31,8 +32,11 @@ use self::health::Health;
 use self::keys::Keys;
 use self::metrics::Metrics;
 use crate::api::{Installation, Namespace, names};
-use crate::cluster::{self, ControllerLease, EventWriter, NodeHeartbeats, Watches, Writer};
+use crate::cluster::{
+    self, ControllerLease, Departures, EventWriter, NodeHeartbeats, NodeReader, Watches, Writer,
+};
 use crate::store::Store;
+use crate::termination_log;
 
 const QUEUE: usize = 1024;
 
@@ -42,6 +46,8 @@ pub struct Config {
     pub namespace: Option<Namespace>,
     /// Its installation; by default, the UID of its namespace.
     pub installation: Option<Installation>,
+    /// Its pod, through which a successor can find out that it has ended.
+    pub pod: Option<ReplicaPod>,
     /// The namespaces to serve; all, if empty.
     pub watch_namespaces: Vec<Namespace>,
     /// Where agents connect.
@@ -136,10 +142,11 @@ async fn start(
     };
     let agents = agents::Config { listen: config.listen, namespace: namespace.clone() };
     let agents = AgentServer::start(agents, client.clone(), urgent.clone(), tasks).await?;
-    let me = identify(agents.local_addr(), config.advertise_ip);
+    let me = identify(agents.local_addr(), config.advertise_ip, config.pod);
+    termination_log::sign(Path::new(termination_log::DEFAULT_PATH), &me.id.as_str().into());
     tracing::info!(replica = me.id, %installation, %namespace, agents = %agents.local_addr(), "starting");
 
-    let lease = Arc::new(ControllerLease::new(client.clone(), namespace));
+    let lease = Arc::new(ControllerLease::new(client.clone(), namespace.clone(), installation.clone()));
     let (followed, hints) = (lease.clone(), urgent.clone());
     tasks.spawn(async move { followed.watch(hints).await });
     let (watches, events) = {
@@ -148,12 +155,15 @@ async fn start(
         (watches, EventWriter::start(background_client, &me.id, tasks))
     };
     let keys = Keys::new(store, names::board_key(&installation), urgent.clone(), metrics.clone());
-    let heartbeats = NodeHeartbeats::new(client.clone(), bulk);
+    let nodes = Arc::new(NodeReader::new(client.clone()));
+    let departures = Departures::new(client.clone(), namespace, nodes.clone(), bulk.clone());
+    let heartbeats = NodeHeartbeats::new(nodes, bulk);
     let effects = Effects {
         writer: Arc::new(Writer::new(client)),
         lease,
         watches,
         heartbeats,
+        departures,
         events,
         agents,
         keys,
@@ -179,12 +189,13 @@ async fn start(
     })
 }
 
-fn identify(listening: SocketAddr, advertise_ip: Option<IpAddr>) -> Peer {
+fn identify(listening: SocketAddr, advertise_ip: Option<IpAddr>, pod: Option<ReplicaPod>) -> Peer {
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "tenure".to_owned());
     let ip = advertise_ip.or(Some(listening.ip())).filter(|ip| !ip.is_unspecified());
     Peer {
         id: format!("{host}_{:016x}", rand::random::<u64>()),
         address: ip.map(|ip| SocketAddr::new(ip, listening.port()).to_string()),
         knows_members: true,
+        pod,
     }
 }

@@ -22,7 +22,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The active cannot write to Redis.
-          description: Holders keep their terms, except on shared keys, but no lock is granted. The controller's log names the cause.
+          description: Locks go on, except on shared keys, but an outage of the API server would now end Agent terms. The controller's log names the cause.
       - alert: TenureLocksBlocked
         expr: max by (namespace, reason) (tenure_locks{SCOPE, reason=~"AwaitingProof|Forbidden"}) > 0
         for: 10m

@@ -197,7 +197,8 @@ impl Contender {
 
     fn start(&mut self, now: Moment, promise: &Promise) {
         let is_finished = rule!("finished-token-never-starts", Some(promise.token) <= self.finished);
-        let is_void = rule!("new-binding-voids-earlier-grants", promise.binding.is_some_and(|it| it != self.binding));
+        let is_void =
+            rule!("new-binding-voids-earlier-grants", promise.binding.is_some_and(|it| it != self.binding));
         if is_finished || is_void || promise.token < Token::FIRST || promise.from > self.last_sent {
             return;
         }

@@ -11,8 +11,8 @@ pub mod mutants;
 mod time;
 
 pub use ids::{
-    AgentId, Binding, Epoch, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid, Token,
-    zero_for_none,
+    AgentId, Binding, Epoch, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid,
+    Token, zero_for_none,
 };
 pub use messages::{Cause, Notice, ObstacleKind, Promise, Report, Seat, Stance};
 pub use time::{Moment, millis};

@@ -20,7 +20,7 @@ pub struct Census {
     pub standbys: usize,
     /// The agents connected to this replica.
     pub agents: usize,
-    /// Locks, by the reason of their `Held` condition.
+    /// Locks, by the reason of their `Ready` condition, which is that of `Held` unless the lock cannot be served.
     pub locks: BTreeMap<Reason, usize>,
     /// Terms in the state `Active`.
     pub active_terms: usize,
@@ -36,7 +36,7 @@ impl Census {
         self.active_terms += active;
         self.ending_terms += status.terms.len() - active;
         let Some(held) = status.condition(ConditionType::Held) else { return };
-        *self.locks.entry(held.reason).or_default() += 1;
+        *self.locks.entry(status.condition(ConditionType::Ready).unwrap_or(held).reason).or_default() += 1;
         if !matches!(held.reason, Reason::Granted | Reason::Idle | Reason::Suspended | Reason::NoCandidates) {
             let vacancy = wall.duration_since(held.last_transition_time).try_into().unwrap_or_default();
             self.longest_vacancy = self.longest_vacancy.max(vacancy);

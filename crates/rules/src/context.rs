@@ -61,7 +61,11 @@ impl Context<'_> {
     }
 
     pub fn successors_know_members(&self) -> bool {
-        rule!("every-listed-replica-must-know-members", self.authority.successors_know_members(), without = true)
+        rule!(
+            "every-listed-replica-must-know-members",
+            self.authority.successors_know_members(),
+            without = true
+        )
     }
 
     /// Whether another installation serves this lock.

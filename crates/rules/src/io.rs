@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use tenure_protocol::{Cause, Notice, Report};
 
-use crate::api::{AgentId, Installation, LockId, LockStatus, LockUid, Namespace, NodeName, PodName, PodUid, Token};
+use crate::api::{
+    AgentId, Installation, LockId, LockStatus, LockUid, Namespace, NodeName, PodName, PodUid, Token,
+};
 use crate::{LeaseRecord, LeaseView, Lock, Mark, Note, Peer, Pod, StoreFault, Version};
 
 /// Something that happened.

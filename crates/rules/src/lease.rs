@@ -96,7 +96,9 @@ impl LeaseRecord {
     /// The earlier actives that may still be renewing terms.
     pub(crate) fn predecessors(&self) -> Vec<Predecessor> {
         match self.quarantine {
-            Some(quarantine) if self.predecessors.is_empty() => vec![Predecessor { quarantine, needs: Vec::new() }],
+            Some(quarantine) if self.predecessors.is_empty() => {
+                vec![Predecessor { quarantine, needs: Vec::new() }]
+            }
             _ => self.predecessors.clone(),
         }
     }

@@ -46,10 +46,15 @@ pub use io::{
     Action, Announcement, Identity, Input, KeyOperation, KeyReply, KeyRequest, LeaseAnswer, ListId,
     MarkWrite, News, NodeSign, Outcome, SessionId, StatusWrite, WaitId,
 };
-pub use lease::{Challenge, Coverage, LeaseRecord, LeaseView, Note, Peer, Pledge, Predecessor, Quarantine, Reach, ReplicaPod};
+pub use lease::{
+    Challenge, Coverage, LeaseRecord, LeaseView, Note, Peer, Pledge, Predecessor, Quarantine, Reach,
+    ReplicaPod,
+};
 pub use replica::Replica;
 pub use settings::{Settings, SharedKeyRule};
 pub use sightings::Sighting;
 pub use store_fault::StoreFault;
 pub use time::Now;
-pub use view::{Files, Label, Life, Lock, Mark, MemberRecord, Pod, Priority, Record, TokenAnnotation, Version};
+pub use view::{
+    Files, Label, Life, Lock, Mark, MemberRecord, Pod, Priority, Record, TokenAnnotation, Version,
+};

@@ -16,7 +16,9 @@ use crate::installations::Installations;
 use crate::listing::Listing;
 use crate::pods::Pods;
 use crate::sightings::Sightings;
-use crate::{Action, Census, Input, ListId, Lock, MarkWrite, Note, Now, Outcome, Peer, Pod, SessionId, Settings};
+use crate::{
+    Action, Census, Input, ListId, Lock, MarkWrite, Note, Now, Outcome, Peer, Pod, SessionId, Settings,
+};
 
 /// How long an active that is to exit may take to bring status up to date.
 const TIME_TO_SETTLE: Duration = Duration::from_millis(500);
@@ -81,7 +83,10 @@ impl Replica {
     /// When [`tick`](Self::tick) next has something to do.
     pub fn deadline(&self) -> Option<Moment> {
         let leave_by = self.leave_by.filter(|_| self.authority.is_running());
-        [self.deadlines.first().map(|(due, ..)| *due), self.authority.deadline(), leave_by].into_iter().flatten().min()
+        [self.deadlines.first().map(|(due, ..)| *due), self.authority.deadline(), leave_by]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Whether this replica has authority.
@@ -195,7 +200,9 @@ impl Replica {
 
     fn leave_once_settled(&mut self, now: Now) {
         let Some(leave_by) = self.leave_by.filter(|_| self.authority.is_running()) else { return };
-        if now.moment >= leave_by || rule!("status-is-settled-before-a-yield", self.unsettled().next().is_none(), without = true) {
+        if now.moment >= leave_by
+            || rule!("status-is-settled-before-a-yield", self.unsettled().next().is_none(), without = true)
+        {
             self.inform_authority(now, |it, _| it.leave());
         }
     }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use tenure_protocol::zero_for_none;
 
 use crate::api::{
-    AgentId, Binding, Installation, Labels, LockId, LockName, LockSpec, LockStatus, LockUid, Namespace, NodeName,
-    PodName, PodUid, Token,
+    AgentId, Binding, Installation, Labels, LockId, LockName, LockSpec, LockStatus, LockUid, Namespace,
+    NodeName, PodName, PodUid, Token,
 };
 
 /// A `resourceVersion`. Those of one kind of object rise with every write, and fall when etcd is restored.

@@ -2,8 +2,6 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::OpenOptions;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -15,11 +13,10 @@ use tenure_client::Error;
 
 use super::options::{self, Connection};
 use super::{block_on, say, waiting};
-use crate::api::AgentId;
-use crate::api::names::termination_line;
 use crate::sidecar::Endpoints;
 use crate::supervisor::probe::Beacon;
 use crate::supervisor::{self, Forked, Outcome, Supervisor, exit_code, parse_signal};
+use crate::termination_log;
 
 const UNAVAILABLE: u8 = 69;
 const BUSY: u8 = 75;
@@ -27,8 +24,6 @@ const LOST: u8 = 76;
 pub const REFUSED: u8 = 77;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
-
-const KUBELET_TERMINATION_LOG: &str = "/dev/termination-log";
 
 #[derive(clap::Args)]
 #[command(
@@ -57,7 +52,7 @@ pub struct Args {
     #[arg(long, env = "TENURE_HTTP", value_name = "ADDR", value_parser = options::host_and_port)]
     http: Option<String>,
     /// The container's terminationMessagePath, through which the kubelet proves that it has ended.
-    #[arg(long, env = "TENURE_TERMINATION_LOG", value_name = "FILE", default_value = KUBELET_TERMINATION_LOG)]
+    #[arg(long, env = "TENURE_TERMINATION_LOG", value_name = "FILE", default_value = termination_log::DEFAULT_PATH)]
     termination_log: PathBuf,
     /// The program and its arguments.
     #[arg(required = true, trailing_var_arg = true)]
@@ -92,7 +87,7 @@ async fn contend(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8>
         endpoints.serve(options::listen(address).await?);
     }
     let beacon = Beacon::start(lock, bid.id()).context("cannot open the socket for `tenure probe`")?;
-    sign_termination_log(&args.termination_log, bid.id());
+    termination_log::sign(&args.termination_log, bid.id());
 
     loop {
         let observer = bid.observer();
@@ -164,15 +159,6 @@ fn conclude(args: &Args, outcome: Result<Outcome, supervisor::Error>) -> anyhow:
     };
     say(message);
     Ok(code)
-}
-
-/// Names the agent in the termination message, so that the kubelet's report of the container's end frees the lock. A
-/// failure is ignored, since the next holder then only waits one lease.
-fn sign_termination_log(path: &Path, agent: &AgentId) {
-    // The kubelet makes its own file, so where that is missing nobody would read one.
-    let chosen = path != Path::new(KUBELET_TERMINATION_LOG);
-    let log = OpenOptions::new().append(true).create(chosen).open(path);
-    let _ = log.and_then(|mut log| log.write_all(termination_line(agent).as_bytes()));
 }
 
 fn check_program(program: &OsStr) -> Result<(), (u8, &'static str)> {

@@ -6,6 +6,8 @@ mod doctor;
 mod handover;
 mod mirror;
 mod output;
+mod release;
+mod request;
 mod status;
 
 use std::process::ExitCode;
@@ -16,6 +18,11 @@ pub enum Command {
     Status(status::Args),
     /// End a holder's term in an orderly way, and wait for its successor.
     Handover(handover::Args),
+    /// Free a lock from a holder or a member that you know to be dead.
+    ///
+    /// It needs the right to edit the lock, is refused while the controller still hears that pod's agent, and leaves
+    /// an Event.
+    Release(release::Args),
     /// Check an installation and its locks, and name the cure for each finding.
     ///
     /// Exits with 0 if nothing failed, 1 if something did, and 3 if nothing failed but a check could not
@@ -30,6 +37,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Status(args) => runtime.block_on(status::run(args)),
         Command::Handover(args) => runtime.block_on(handover::run(args)),
+        Command::Release(args) => runtime.block_on(release::run(args)),
         Command::Doctor(args) => runtime.block_on(doctor::run(args)),
         Command::Completions(args) => completions::run(&args),
     }

@@ -8,7 +8,8 @@ mod status;
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use spec::{DistributedLock, Eligibility, LockSpec, MAX_LEASE_SECONDS, Mode, PodMode, Takeover};
 pub use status::{
-    Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Reason, RefusedRequest, TermState, TermStatus,
+    Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Reason, RefusedRequest, TermState,
+    TermStatus,
 };
 pub use tenure_protocol::{
     AgentId, Binding, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid, Token,

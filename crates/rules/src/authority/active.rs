@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tenure_protocol::{Epoch, Moment, Token, rule};
 
-use super::{AUTHORITY, LONGEST_AUTHORITY};
 use super::contacts::Contacts;
 use super::quarantine::RunningQuarantine;
+use super::{AUTHORITY, LONGEST_AUTHORITY};
 use crate::lease::{TOKEN_RESERVE, ceiling_above, enlist};
 use crate::time::outlast;
 use crate::{LeaseRecord, Note, Now, Peer, Pledge};
@@ -76,8 +76,9 @@ impl Active {
     pub fn new(now: Moment, takeover_sent: Moment, epoch: Epoch, takeover: &LeaseRecord) -> Self {
         let quarantine = RunningQuarantine::new(now, takeover.predecessors());
         // The takeover has waited only for the shortest authority.
-        let held_back_until = rule!("lost-lease-may-have-given-long-authority", quarantine.follows_a_lost_lease())
-            .then(|| now + outlast(LONGEST_AUTHORITY.saturating_sub(AUTHORITY)));
+        let held_back_until =
+            rule!("lost-lease-may-have-given-long-authority", quarantine.follows_a_lost_lease())
+                .then(|| now + outlast(LONGEST_AUTHORITY.saturating_sub(AUTHORITY)));
         Self {
             epoch,
             extension_limit: takeover.extension_limit,
@@ -265,14 +266,22 @@ impl Active {
     }
 
     /// What to write to the Lease, if a renewal is due.
-    pub fn renewal(&mut self, now: Now, stored: &LeaseRecord, contacts: &Contacts, authority: Duration) -> Option<LeaseRecord> {
+    pub fn renewal(
+        &mut self,
+        now: Now,
+        stored: &LeaseRecord,
+        contacts: &Contacts,
+        authority: Duration,
+    ) -> Option<LeaseRecord> {
         if now.moment < self.renewal_due() {
             return None;
         }
         // Retries repeat the same list of standbys, so that at most two lists are ever in play.
         let (mut renewal, first_sent) = match self.unsettled.take() {
             Some(unsettled) => unsettled,
-            None => (LeaseRecord { authority, ..self.draft_renewal(now.moment, stored, contacts) }, now.moment),
+            None => {
+                (LeaseRecord { authority, ..self.draft_renewal(now.moment, stored, contacts) }, now.moment)
+            }
         };
         renewal.ceiling = renewal.ceiling.max(Some(ceiling_above(self.last_token, now)));
         self.unsettled = Some((renewal.clone(), first_sent));

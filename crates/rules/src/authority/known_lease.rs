@@ -90,7 +90,8 @@ impl KnownLease {
 
     /// Whether it names this replica, as the active or as a standby.
     pub fn lists(&self, peer: &Peer) -> bool {
-        self.is_held_by(peer) || self.record().is_some_and(|record| record.standbys.iter().any(|it| it.id == peer.id))
+        self.is_held_by(peer)
+            || self.record().is_some_and(|record| record.standbys.iter().any(|it| it.id == peer.id))
     }
 
     /// The API server has answered a request that was sent at this moment.

@@ -290,7 +290,11 @@ impl Authority {
                 }
                 active
             });
-            active.renewed(now, rule!("authority-counts-from-sending", sent, without = now), record.authority);
+            active.renewed(
+                now,
+                rule!("authority-counts-from-sending", sent, without = now),
+                record.authority,
+            );
         }
     }
 
@@ -375,9 +379,9 @@ impl Authority {
     pub fn deadline(&self) -> Option<Moment> {
         let lingers_until = self.active.as_ref().and_then(Active::lingers_until);
         let due = match &self.active {
-            _ if !self.is_running() => {
-                lingers_until.filter(|_| self.standby.owed_yield(&self.lease).is_none()).unwrap_or(Moment::LONG_AGO)
-            }
+            _ if !self.is_running() => lingers_until
+                .filter(|_| self.standby.owed_yield(&self.lease).is_none())
+                .unwrap_or(Moment::LONG_AGO),
             Some(active) => active.renewal_due(),
             None => self.standby.due(&self.lease),
         };

@@ -40,7 +40,8 @@ impl Pace {
     pub fn authority(&self) -> Duration {
         let needed = rule!("authority-follows-the-latency", self.of_a_write() * 5 / 2 + SLACK);
         // The Lease has it in milliseconds.
-        Duration::new(needed.as_secs(), needed.subsec_millis() * 1_000_000).clamp(AUTHORITY, LONGEST_AUTHORITY)
+        Duration::new(needed.as_secs(), needed.subsec_millis() * 1_000_000)
+            .clamp(AUTHORITY, LONGEST_AUTHORITY)
     }
 
     /// How long it takes from a yield to a takeover, if that is slow: the yield, a read that is on its way, a fresh

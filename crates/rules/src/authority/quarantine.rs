@@ -32,7 +32,8 @@ impl RunningQuarantine {
 
     /// Until when an earlier active may go on renewing the term with this token.
     pub fn until_for(&self, token: Token) -> Option<Moment> {
-        let covers = |it: &Wait| rule!("quarantine-covers-every-older-term", it.covers, without = it.passed_on);
+        let covers =
+            |it: &Wait| rule!("quarantine-covers-every-older-term", it.covers, without = it.passed_on);
         self.0.iter().filter(|wait| covers(wait).includes(token)).map(|wait| wait.until).max()
     }
 
@@ -54,7 +55,9 @@ impl RunningQuarantine {
 
     /// An earlier active goes on only while it runs and every standby pledges. The last pledge has yet to run out.
     pub fn replica_ended(&mut self, now: Moment, has_ended: impl Fn(&Peer) -> bool) {
-        let needs_it = |wait: &&mut Wait| rule!("proof-ends-only-its-own-quarantine", wait.needs.iter().any(&has_ended), without = true);
+        let needs_it = |wait: &&mut Wait| {
+            rule!("proof-ends-only-its-own-quarantine", wait.needs.iter().any(&has_ended), without = true)
+        };
         for wait in self.0.iter_mut().filter(needs_it) {
             wait.until = wait.until.min(now + rule!("last-pledge-is-waited-out", outlast(AUTHORITY)));
         }
@@ -73,7 +76,10 @@ impl RunningQuarantine {
     /// What the Lease is to say, until the quarantine is over.
     pub fn for_the_lease(&self, now: Moment) -> Vec<Predecessor> {
         let stored = |wait: &Wait| Predecessor {
-            quarantine: Quarantine { covers: wait.passed_on, remaining: without_margin(wait.until.since(now)) },
+            quarantine: Quarantine {
+                covers: wait.passed_on,
+                remaining: without_margin(wait.until.since(now)),
+            },
             needs: wait.needs.clone(),
         };
         self.0.iter().filter(|wait| now < wait.until).map(stored).collect()

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tenure_protocol::{Epoch, Moment, Token, rule};
 
-use super::{AUTHORITY, LONGEST_AUTHORITY};
 use super::contacts::Contacts;
 use super::known_lease::{Change, KnownLease};
+use super::{AUTHORITY, LONGEST_AUTHORITY};
 use crate::lease::{ceiling_above, enlist};
 use crate::time::outlast;
 use crate::{Challenge, Coverage, LeaseRecord, Note, Now, Peer, Pledge, Predecessor, Quarantine};
@@ -85,7 +85,11 @@ impl Standby {
 
     pub fn lease_observed(&mut self, lease: &KnownLease, change: Option<Change>) {
         // After a restore of etcd, another replica can begin an epoch with the number of one that this has given up.
-        if lease.record().and_then(|record| record.active.as_ref()).is_some_and(|active| active.id != self.me.id) {
+        if lease
+            .record()
+            .and_then(|record| record.active.as_ref())
+            .is_some_and(|active| active.id != self.me.id)
+        {
             self.yielded.take_if(|yielded| Some(yielded.epoch) == lease.epoch());
         }
         if change.is_some() {
@@ -164,12 +168,17 @@ impl Standby {
         let record = lease.record().filter(|_| lease.is_held_by(&self.me))?;
         let Yield { last_token, linger, .. } = self.yielded.filter(|it| Some(it.epoch) == record.epoch)?;
         let mut predecessors = record.predecessors();
-        predecessors.extend(rule!("successor-waits-for-a-lingering-active", linger).map(|remaining| Predecessor {
-            quarantine: Quarantine { covers: Coverage::EveryTerm, remaining },
-            needs: vec![self.me.clone()],
+        predecessors.extend(rule!("successor-waits-for-a-lingering-active", linger).map(|remaining| {
+            Predecessor {
+                quarantine: Quarantine { covers: Coverage::EveryTerm, remaining },
+                needs: vec![self.me.clone()],
+            }
         }));
         let (ceiling, renewals) = (Some(last_token), record.renewals + 1);
-        Some(LeaseRecord { active: None, ceiling, renewals, challenge: None, ..record.clone() }.with_predecessors(predecessors))
+        Some(
+            LeaseRecord { active: None, ceiling, renewals, challenge: None, ..record.clone() }
+                .with_predecessors(predecessors),
+        )
     }
 
     pub fn step(&self, now: Moment, lease: &KnownLease, contacts: &Contacts) -> Option<Step> {
@@ -204,7 +213,8 @@ impl Standby {
             self.withhold_until = Some(now.moment + READ_INTERVAL * 2);
             return None;
         }
-        let has_stalled = lease.record().is_some_and(|record| now.moment.since(still_since) >= record.authority);
+        let has_stalled =
+            lease.record().is_some_and(|record| now.moment.since(still_since) >= record.authority);
         self.challenge(now.moment, lease, contacts, has_stalled)
     }
 
@@ -218,7 +228,8 @@ impl Standby {
 
     /// Its entry, while the Lease lacks that. Release 0.1 drops parts of one.
     fn applicant(&self, lease: &KnownLease) -> Option<Peer> {
-        let record = lease.record().filter(|record| record.active.is_some() && !lease.is_held_by(&self.me))?;
+        let record =
+            lease.record().filter(|record| record.active.is_some() && !lease.is_held_by(&self.me))?;
         record.standbys.iter().chain(&record.applicants).all(|it| *it != self.me).then(|| self.me.clone())
     }
 
@@ -257,13 +268,20 @@ impl Standby {
         let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), without = Token::FIRST);
         let epoch = Epoch::with_base(above_ceiling.unwrap_or(Token::FIRST).max(by_clock));
 
-        let mut predecessors = rule!("quarantine-is-inherited", last.map(LeaseRecord::predecessors)).unwrap_or_default();
-        predecessors.extend(self.needs_quarantine(lease).then(|| Predecessor {
-            quarantine: Quarantine {
-                covers: Coverage::EveryTerm,
-                remaining: last.map_or(self.extension_limit, |record| record.extension_limit),
-            },
-            needs: last.into_iter().flat_map(|record| record.active.iter().chain(&record.standbys)).cloned().collect(),
+        let mut predecessors =
+            rule!("quarantine-is-inherited", last.map(LeaseRecord::predecessors)).unwrap_or_default();
+        predecessors.extend(self.needs_quarantine(lease).then(|| {
+            Predecessor {
+                quarantine: Quarantine {
+                    covers: Coverage::EveryTerm,
+                    remaining: last.map_or(self.extension_limit, |record| record.extension_limit),
+                },
+                needs: last
+                    .into_iter()
+                    .flat_map(|record| record.active.iter().chain(&record.standbys))
+                    .cloned()
+                    .collect(),
+            }
         }));
         let mut standbys = Vec::new();
         let others = last.into_iter().flat_map(|record| record.standbys.iter().chain(&record.applicants));

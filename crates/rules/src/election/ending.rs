@@ -105,7 +105,8 @@ pub fn look_for_proof(
 }
 
 fn has_finished(pod: &Pod) -> bool {
-    pod.life == Life::Finished || rule!("proof-needs-the-kubelet", false, without = pod.life == Life::NotRunning)
+    pod.life == Life::Finished
+        || rule!("proof-needs-the-kubelet", false, without = pod.life == Life::NotRunning)
 }
 
 /// An agent that may be at work: a holder, or a member in doubt.

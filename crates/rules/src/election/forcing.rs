@@ -23,7 +23,9 @@ pub struct Forcing {
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
-    #[error("the annotation {RELEASE_ANNOTATION} must be <number>:<pod>, with a term's token or a member's binding")]
+    #[error(
+        "the annotation {RELEASE_ANNOTATION} must be <number>:<pod>, with a term's token or a member's binding"
+    )]
     Malformed,
     #[error("the agent in pod {0} is still heard, so it is not dead: stop it, or use `tenure handover`")]
     StillHeard(PodName),
@@ -36,8 +38,18 @@ impl Forcing {
         self.refusals.standing()
     }
 
-    pub fn review(&mut self, cx: &mut Context, lock: &Lock, sessions: &Sessions, slots: &mut Slots, members: &mut Members) {
-        let Some(request) = self.refusals.open(lock.release.as_ref(), lock.status.refused_release.as_ref()) else { return };
+    pub fn review(
+        &mut self,
+        cx: &mut Context,
+        lock: &Lock,
+        sessions: &Sessions,
+        slots: &mut Slots,
+        members: &mut Members,
+    ) {
+        let Some(request) = self.refusals.open(lock.release.as_ref(), lock.status.refused_release.as_ref())
+        else {
+            return;
+        };
         match force(cx, request, sessions, slots, members) {
             Ok(Some(release)) if self.announced.as_deref() != Some(&release) => {
                 let message = format!(
@@ -54,7 +66,13 @@ impl Forcing {
 }
 
 /// Returns the request, unless it is void.
-fn force(cx: &Context, request: &str, sessions: &Sessions, slots: &mut Slots, members: &mut Members) -> Result<Option<Release>, Refusal> {
+fn force(
+    cx: &Context,
+    request: &str,
+    sessions: &Sessions,
+    slots: &mut Slots,
+    members: &mut Members,
+) -> Result<Option<Release>, Refusal> {
     let release = Release::parse(request).ok_or(Refusal::Malformed)?;
     let is_named = |term: &&mut Term| term.token() == Some(release.number) && *term.pod_name() == release.pod;
     let process: (PodUid, AgentId) = if let Some(term) = slots.running_mut().find(is_named) {
@@ -66,7 +84,11 @@ fn force(cx: &Context, request: &str, sessions: &Sessions, slots: &mut Slots, me
                 return Ok(Some(release));
             }
         }
-    } else if let Some(member) = members.status().into_iter().find(|it| it.binding.as_token() == release.number && it.pod == release.pod) {
+    } else if let Some(member) = members
+        .status()
+        .into_iter()
+        .find(|it| it.binding.as_token() == release.number && it.pod == release.pod)
+    {
         (member.pod_uid, member.agent)
     } else {
         return Ok(None);
@@ -77,6 +99,9 @@ fn force(cx: &Context, request: &str, sessions: &Sessions, slots: &mut Slots, me
         return Err(Refusal::StillHeard(release.pod));
     }
     let holders = slots.running_mut().filter(|term| term.pod_uid() == pod).filter_map(Term::agent_mut);
-    holders.filter(|it| it.id() == agent).chain(members.suspect_mut(pod, agent)).for_each(|it| it.declare_dead(true));
+    holders
+        .filter(|it| it.id() == agent)
+        .chain(members.suspect_mut(pod, agent))
+        .for_each(|it| it.declare_dead(true));
     Ok(Some(release))
 }

@@ -133,11 +133,15 @@ impl Granter {
             (self.blocked, self.retry) = (None, Retry::default());
         }
         // A grant to a waiter that has died would block the slot for a lease.
-        if let Some(silent_at) = grant.term.session(parts.sessions).and_then(Session::silent_at).filter(|it| now < *it) {
+        if let Some(silent_at) =
+            grant.term.session(parts.sessions).and_then(Session::silent_at).filter(|it| now < *it)
+        {
             self.timer.set(silent_at);
             return StatusTiming::ShouldWait;
         }
-        let Some(grant) = self.grant.take_if(|grant| grant.term.is_ahead()) else { return StatusTiming::MayBeWritten };
+        let Some(grant) = self.grant.take_if(|grant| grant.term.is_ahead()) else {
+            return StatusTiming::MayBeWritten;
+        };
         let term = grant.complete(cx, lock, parts.slots);
         parts.slots.add_ahead(cx, lock, term);
         StatusTiming::IsBehind
@@ -179,7 +183,12 @@ impl Granter {
     }
 
     /// The lowest free slot; after an obstacle the next one, so that one foreign key blocks only its own.
-    fn free_slot(&self, cx: &Context, lock: &Lock, Parts { slots, witnesses, members, .. }: &Parts) -> Option<u8> {
+    fn free_slot(
+        &self,
+        cx: &Context,
+        lock: &Lock,
+        Parts { slots, witnesses, members, .. }: &Parts,
+    ) -> Option<u8> {
         // Nothing says which slot a stray, a witness or a member in doubt believes that it has.
         let in_doubt = rule!("stray-blocks-every-slot", slots.occupants().any(Term::is_stray))
             || witnesses.first().is_some()
@@ -237,7 +246,8 @@ impl Granter {
         let awaits_this = |grant: &&mut Box<Grant>| grant.token == token && grant.stage == Stage::ClaimingKey;
         let Some(grant) = self.grant.as_mut().filter(awaits_this) else { return false };
         let goes_without = reply.is_err() && may_go_without_key(cx, &grant.term, slots);
-        let Some(obstacle) = rule!("grant-needs-the-key", KeyObstacle::of(reply)).filter(|_| !goes_without) else {
+        let Some(obstacle) = rule!("grant-needs-the-key", KeyObstacle::of(reply)).filter(|_| !goes_without)
+        else {
             grant.stage = Stage::Claimed;
             self.forget_failures();
             return true;

@@ -107,7 +107,14 @@ impl Marks {
     }
 
     /// Writes each pod whose mark is not what it should be.
-    pub fn write(&mut self, cx: &mut Context, lock: Option<&Lock>, slots: &mut Slots, members: &Members, permits: &mut Permits) {
+    pub fn write(
+        &mut self,
+        cx: &mut Context,
+        lock: Option<&Lock>,
+        slots: &mut Slots,
+        members: &Members,
+        permits: &mut Permits,
+    ) {
         if let Some(until) = self.paused_until.filter(|until| cx.now.moment < *until) {
             return self.timer.set(until);
         }
@@ -115,7 +122,9 @@ impl Marks {
         let labels = LabelsOut::among(cx, lock, &concerned, slots);
         for pod in concerned {
             // A successor would take the record of a term that status does not name for that of a deleted lock.
-            let term = slots.occupant_on(&pod.uid).filter(|term| rule!("status-comes-before-the-record", !term.is_ahead(), without = true));
+            let term = slots
+                .occupant_on(&pod.uid)
+                .filter(|term| rule!("status-comes-before-the-record", !term.is_ahead(), without = true));
             let nudge = term.and_then(Term::pod_holder).is_some_and(|holder| holder.needs_a_nudge(pod));
             // An empty mark that is stored stands for an annotation that cannot be read, and is removed too.
             let differs =
@@ -149,7 +158,8 @@ impl Marks {
     }
 
     fn concerned_pods<'a>(&self, cx: &Context<'a>, slots: &Slots, members: &Members) -> Vec<&'a Pod> {
-        let others = self.marked.iter().chain(self.writes.iter().map(|write| &write.pod)).chain(members.pods());
+        let others =
+            self.marked.iter().chain(self.writes.iter().map(|write| &write.pod)).chain(members.pods());
         let holders = slots.occupants().filter_map(|term| term.pod(cx));
         let mut pods: Vec<&Pod> = holders.chain(others.filter_map(|name| cx.pods.get(name))).collect();
         pods.sort_by_key(|pod| &pod.name);
@@ -159,7 +169,10 @@ impl Marks {
 
     fn drop_needless_write(&mut self, pod: &PodUid) {
         self.writes.retain(|write| write.uid != *pod || write.in_flight.is_some());
-        self.writes.iter_mut().filter(|write| write.uid == *pod).for_each(|write| (write.refusal, write.unanswered) = (None, 0));
+        self.writes
+            .iter_mut()
+            .filter(|write| write.uid == *pod)
+            .for_each(|write| (write.refusal, write.unanswered) = (None, 0));
     }
 
     /// Returns whether a write to this pod may be sent now, and if so counts it as in flight.
@@ -203,7 +216,8 @@ impl Marks {
         write.in_flight = None;
         // A write that has landed changes the pod's version, and this delay is then forgotten.
         write.retry.failed(now);
-        write.unanswered = if matches!(outcome, Outcome::Unknown) { write.unanswered.saturating_add(1) } else { 0 };
+        write.unanswered =
+            if matches!(outcome, Outcome::Unknown) { write.unanswered.saturating_add(1) } else { 0 };
         if let Outcome::Refused(refusal) = outcome {
             write.refusal = Some(refusal.clone());
             write.retry.refused(now);
@@ -246,7 +260,13 @@ impl<'a> LabelsOut<'a> {
 }
 
 /// Adds the member's record to what the pod is to carry for its term.
-fn with_member(cx: &Context, lock: Option<&Lock>, pod: &Pod, members: &Members, for_term: Option<Mark>) -> Option<Mark> {
+fn with_member(
+    cx: &Context,
+    lock: Option<&Lock>,
+    pod: &Pod,
+    members: &Members,
+    for_term: Option<Mark>,
+) -> Option<Mark> {
     let (stored, member) = (cx.mark_of(pod), members.record_for(cx, lock, pod));
     let is_unchanged = stored.and_then(|mark| mark.member.as_ref()) == member.as_ref();
     if for_term.is_none() && (is_unchanged || is_left_to_another(cx, lock, pod)) {

@@ -79,8 +79,8 @@ use crate::budget::Place;
 use crate::context::Context;
 use crate::pods::NamespacePods;
 use crate::{
-    Action, Identity, KeyOperation, KeyReply, KeyRequest, ListId, Lock, Mark, Outcome, Pod, SessionId, Sighting,
-    StoreFault, WaitId,
+    Action, Identity, KeyOperation, KeyReply, KeyRequest, ListId, Lock, Mark, Outcome, Pod, SessionId,
+    Sighting, StoreFault, WaitId,
 };
 
 /// An agent that drains within this time costs no write for the state `Ending`.
@@ -129,7 +129,9 @@ impl Election {
         let owner = lock.and_then(|lock| lock.status.installation.as_ref());
         cx.is_bequeathed = owner.is_some_and(|owner| cx.installations.is_gone(owner));
         if lock.is_some_and(|lock| cx.leaves_to_another(lock)) {
-            cx.actions.extend(owner.filter(|owner| cx.installations.met(owner)).cloned().map(Action::AwaitInstallation));
+            cx.actions.extend(
+                owner.filter(|owner| cx.installations.met(owner)).cloned().map(Action::AwaitInstallation),
+            );
             self.stand_down(cx);
         } else {
             self.serve(cx, epoch, lock);
@@ -166,7 +168,9 @@ impl Election {
             if let Some(lock) = lock {
                 self.forcing.review(cx, lock, &self.sessions, &mut self.slots, &mut self.members);
             }
-        } else if self.granter.is_unwritten() || (with_members.is_none() && self.granter.written_token().is_none()) {
+        } else if self.granter.is_unwritten()
+            || (with_members.is_none() && self.granter.written_token().is_none())
+        {
             self.granter.abandon(cx, &mut self.slots);
         }
 
@@ -208,7 +212,8 @@ impl Election {
         self.marks.write(cx, lock, &mut self.slots, &self.members, &mut self.permits);
         self.slots.forget_retired(cx, lock, &self.sessions);
         let status_may_change = self.writer.is_writing() || self.writer.retry().is_failing();
-        self.members.forget_those_who_left(cx, lock, |pod| status_may_change || self.marks.is_writing_to(pod));
+        self.members
+            .forget_those_who_left(cx, lock, |pod| status_may_change || self.marks.is_writing_to(pod));
     }
 
     fn settle_grant(&mut self, cx: &mut Context, lock: &Lock) {
@@ -302,7 +307,13 @@ impl Election {
         let Self { slots, members, granter, marks, witnesses, candidates, writer, .. } = self;
         let parts = Overview { slots, members, granter, marks, witnesses, candidates, writer };
         let transitions = slots.transitions(&self.recall.correct(&lock.status));
-        let status = status::desired(cx, lock, &parts, transitions, [self.handovers.refused(), self.forcing.refused()]);
+        let status = status::desired(
+            cx,
+            lock,
+            &parts,
+            transitions,
+            [self.handovers.refused(), self.forcing.refused()],
+        );
         if status == lock.status {
             return self.writer.forget_failures();
         }

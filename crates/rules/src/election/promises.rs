@@ -135,7 +135,8 @@ fn promise(cx: &mut Context, term: &mut Term, session: &Session, heard: Heard) {
     let Some(agent) = term.agent_mut() else { return };
     agent.promised(heard.report.sent, heard.at + lease);
     term.mark_told();
-    let promise = Promise { epoch, token, slot: term.slot(), from: heard.report.sent, lease, binding: term.binding() };
+    let promise =
+        Promise { epoch, token, slot: term.slot(), from: heard.report.sent, lease, binding: term.binding() };
     let starts = heard.report.stance == Stance::Waiting;
     session.notify(cx, if starts { Notice::Granted(promise) } else { Notice::Renewed(promise) });
 }

@@ -20,7 +20,11 @@ impl Refusals {
     }
 
     /// The request, unless it has been refused.
-    pub fn open<'a>(&mut self, request: Option<&'a String>, stored: Option<&RefusedRequest>) -> Option<&'a String> {
+    pub fn open<'a>(
+        &mut self,
+        request: Option<&'a String>,
+        stored: Option<&RefusedRequest>,
+    ) -> Option<&'a String> {
         if !std::mem::replace(&mut self.resumed, true) {
             self.refused = stored.cloned().map(Box::new);
         }
@@ -28,7 +32,14 @@ impl Refusals {
         request.filter(|_| self.refused.is_none())
     }
 
-    pub fn refuse(&mut self, cx: &mut Context, lock: &Lock, reason: &'static str, request: &str, why: &impl Display) {
+    pub fn refuse(
+        &mut self,
+        cx: &mut Context,
+        lock: &Lock,
+        reason: &'static str,
+        request: &str,
+        why: &impl Display,
+    ) {
         let message = why.to_string();
         cx.announce(Some(lock), News::Warning { reason, message: message.clone() });
         self.refused = Some(Box::new(RefusedRequest { request: request.to_owned(), message }));

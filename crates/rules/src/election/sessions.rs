@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tenure_protocol::{AgentId, Binding, Epoch, LockId, Moment, Notice, PodName, PodUid, Report, Stance, Token, rule};
+use tenure_protocol::{
+    AgentId, Binding, Epoch, LockId, Moment, Notice, PodName, PodUid, Report, Stance, Token, rule,
+};
 
 use super::obstacle::Obstacle;
 use super::timer::Timer;
@@ -161,7 +163,8 @@ impl Sessions {
     pub fn hears(&self, cx: &Context, pod: &PodUid, agent: &AgentId) -> bool {
         let is_fresh = |at: &Moment| cx.now.moment < *at + PROBE_AGAIN_AFTER;
         let mut relayed = cx.sightings.relayed(cx.id).iter();
-        self.of(pod, agent).is_some() || relayed.any(|(it, at)| (&it.pod_uid, &it.agent) == (pod, agent) && is_fresh(at))
+        self.of(pod, agent).is_some()
+            || relayed.any(|(it, at)| (&it.pod_uid, &it.agent) == (pod, agent) && is_fresh(at))
     }
 
     pub fn len(&self) -> usize {

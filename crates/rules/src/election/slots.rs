@@ -119,7 +119,8 @@ impl Slots {
     /// Adds the term that a member reports as it confirms. The active that granted it had seen the end of every
     /// earlier term in its slot.
     pub fn add_reported(&mut self, cx: &mut Context, lock: Option<&Lock>, term: Term) {
-        let is_earlier = |it: &&mut Term| it.slot() == term.slot() && it.token() < term.token() && !it.is_stray();
+        let is_earlier =
+            |it: &&mut Term| it.slot() == term.slot() && it.token() < term.token() && !it.is_stray();
         self.terms.iter_mut().filter(is_earlier).for_each(|earlier| earlier.write_off(cx));
         self.count(lock.filter(|_| !term.is_orphaned()), &term);
         self.add(cx, term);

@@ -47,7 +47,8 @@ impl Spent {
         let is_recent = |ended: &Ended| cx.now.moment < ended.at + KEPT_FOR;
         // An agent that hangs leaves its last report standing, and a replica that dies its last note.
         let is_reported = |ended: &Ended| sessions.sightings(cx).any(|(it, _)| ended.is(&it));
-        let old = self.0.partition_point(|ended| !is_recent(ended)).min(self.0.len().saturating_sub(ALWAYS_KEPT));
+        let old =
+            self.0.partition_point(|ended| !is_recent(ended)).min(self.0.len().saturating_sub(ALWAYS_KEPT));
         let reported: Vec<_> = self.0.drain(..old).filter(is_reported).collect();
         reported.into_iter().rev().for_each(|ended| self.0.push_front(ended));
         match self.0.back().filter(|newest| is_recent(newest)) {

@@ -6,9 +6,11 @@ use super::members::Member;
 use super::obstacle::{FORBIDDEN_KEY, KeyObstacle, SUSPENDED};
 use super::overview::Overview;
 use super::term::{PodHolder, Term};
-use crate::{Lock, Pod};
-use crate::api::{Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Mode, Reason, RefusedRequest};
+use crate::api::{
+    Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Mode, Reason, RefusedRequest,
+};
 use crate::context::Context;
+use crate::{Lock, Pod};
 
 const NAMES_SHOWN: usize = 5;
 
@@ -97,7 +99,9 @@ fn why_not_ready(cx: &Context, lock: &Lock, parts: &Overview) -> Option<(Reason,
         return Some((Reason::Forbidden, message));
     }
     if let Some(pod) = parts.marks.hung() {
-        let message = format!("writes to pod {pod} time out, so its label is out of date: look for an admission webhook on pods that hangs");
+        let message = format!(
+            "writes to pod {pod} time out, so its label is out of date: look for an admission webhook on pods that hangs"
+        );
         return Some((Reason::Forbidden, message));
     }
     let has_no_room = |pod: &&Pod| pod.is_full && cx.mark_of(pod).is_none();
@@ -170,7 +174,9 @@ fn awaited_member(cx: &Context, member: &Member) -> String {
         "the lock moves on when its agent answers, or within one lease of its silence".to_owned()
     };
     let node = node.as_deref().unwrap_or("(none)");
-    format!("pod {pod} on node {node} is a member, which an earlier controller may have granted the lock: {wait}")
+    format!(
+        "pod {pod} on node {node} is a member, which an earlier controller may have granted the lock: {wait}"
+    )
 }
 
 fn quarantined(cx: &Context, pod: &PodName) -> String {
@@ -192,7 +198,8 @@ fn awaited_proof(cx: &Context, term: &Term) -> String {
     let wait = if term.agent().is_some_and(|agent| agent.is_only_quarantined(cx.now.moment)) {
         quarantined(cx, pod)
     } else if term.gone_since().is_some() {
-        "it is gone, or declared dead, but its processes may linger. The lock moves on within one lease".to_owned()
+        "it is gone, or declared dead, but its processes may linger. The lock moves on within one lease"
+            .to_owned()
     } else if term.agent().is_some() {
         "it is draining. The lock moves on when its agent releases, or within one lease of its silence"
             .to_owned()

@@ -60,9 +60,11 @@ impl Waiters {
 /// An obstacle that may only be a message on its way is not told at once, since `--wait 0` exits on it.
 fn tell_at(obstacle: &Obstacle, waiting_since: Moment) -> Moment {
     match obstacle {
-        Obstacle::NoLock | Obstacle::PodGone | Obstacle::NotCandidate | Obstacle::TokenAhead | Obstacle::MemberInDoubt => {
-            waiting_since + WATCH_LAG
-        }
+        Obstacle::NoLock
+        | Obstacle::PodGone
+        | Obstacle::NotCandidate
+        | Obstacle::TokenAhead
+        | Obstacle::MemberInDoubt => waiting_since + WATCH_LAG,
         _ => waiting_since,
     }
 }

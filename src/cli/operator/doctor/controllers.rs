@@ -80,7 +80,7 @@ async fn find_elsewhere(cluster: &Cluster) -> Option<String> {
 }
 
 fn judge(record: &LeaseRecord, setup: &Setup, locks: &[DistributedLock]) -> Vec<Finding> {
-    let name = |Peer { id, address }: &Peer| address.as_ref().unwrap_or(id).clone();
+    let name = |Peer { id, address, .. }: &Peer| address.as_ref().unwrap_or(id).clone();
     let active = record.active.as_ref().map(name).unwrap_or_default();
     let standbys: Vec<_> = record.standbys.iter().map(name).collect();
     let replicas = if standbys.is_empty() {
@@ -95,7 +95,7 @@ fn judge(record: &LeaseRecord, setup: &Setup, locks: &[DistributedLock]) -> Vec<
         Check::Redis.ok("the active controller writes to Redis")
     } else {
         Check::Redis.failure(
-            "the active controller cannot write to Redis, so no lock is granted",
+            "the active controller cannot write to Redis, so no shared key is granted, and terms would not outlast an outage of the API server",
             format!("start Redis, or mend its URL, password or CA; {} gives the error", setup.logs_command()),
         )
     };
@@ -115,7 +115,7 @@ fn quarantine(record: &LeaseRecord, setup: &Setup, locks: &[DistributedLock]) ->
                  not time out (Agent terms from before it: {covered})",
                 output::roughly(quarantine.remaining)
             ),
-            "none is needed while those agents are connected; otherwise reconnect their nodes, or wait",
+            "none is needed while those agents are connected; for one that is dead, use `tenure release`",
         )
     })
 }

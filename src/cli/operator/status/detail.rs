@@ -132,8 +132,15 @@ impl Report {
                 format!("{:?} for {age} ({}): {}", it.status, it.reason, it.message),
             );
         }
-        if let Some(refused) = &status.refused_handover {
-            add("Handover", format!("{} was refused: {}", refused.request, refused.message));
+        if !status.members.is_empty() {
+            add("Members", status.members.iter().map(|member| &*member.pod).collect::<Vec<_>>().join(", "));
+        }
+        for (request, refused) in
+            [("Handover", &status.refused_handover), ("Release", &status.refused_release)]
+        {
+            if let Some(refused) = refused {
+                add(request, format!("{} was refused: {}", refused.request, refused.message));
+            }
         }
         if Some(status.observed_generation) != lock.metadata.generation {
             add("Warning", "no controller has seen this spec yet: if that lasts, run `tenure doctor`".into());

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tenure_rules::{Label, Mark};
 use tenure_rules::api::{ConditionStatus, MemberStatus, Mode, Reason, TermState, TermStatus};
+use tenure_rules::{Label, Mark};
 
 use super::Check;
 use crate::world::{MS, Time, World};
@@ -31,7 +31,8 @@ impl World {
         let Some(record) = self.api.record().filter(|record| record.active.is_some()) else { return false };
         let listed = record.active.iter().chain(&record.standbys);
         let alive = self.controllers.iter().filter(|it| it.is_alive());
-        alive.clone().all(|controller| listed.clone().any(|it| it.id == controller.id)) && listed.count() == alive.count()
+        alive.clone().all(|controller| listed.clone().any(|it| it.id == controller.id))
+            && listed.count() == alive.count()
     }
 
     pub fn look_for_unrest(&self) -> Result<(), String> {
@@ -91,17 +92,30 @@ impl World {
             return Ok(());
         }
         let listed: Vec<_> = self.api.locks[lock].iter().flat_map(|it| &it.status.members).collect();
-        let recorded = self.pods().filter_map(|(_, pod)| pod.mark(&self.plans[lock].id.name)?.member.as_ref());
+        let recorded =
+            self.pods().filter_map(|(_, pod)| pod.mark(&self.plans[lock].id.name)?.member.as_ref());
         let mut agents = self.agents.iter().filter(|agent| agent.lock == lock && agent.rules.is_some());
-        let is_live = |it: &&MemberStatus| agents.clone().any(|agent| (&agent.id, agent.binding) == (&it.agent, Some(it.binding)));
+        let is_live = |it: &&MemberStatus| {
+            agents.clone().any(|agent| (&agent.id, agent.binding) == (&it.agent, Some(it.binding)))
+        };
         if !listed.iter().all(is_live) {
             return Err("lists a member that is gone, or has another binding");
         }
-        if !BTreeSet::from_iter(recorded.map(|it| &it.agent)).into_iter().eq(BTreeSet::from_iter(listed.iter().map(|it| &it.agent))) {
+        if !BTreeSet::from_iter(recorded.map(|it| &it.agent))
+            .into_iter()
+            .eq(BTreeSet::from_iter(listed.iter().map(|it| &it.agent)))
+        {
             return Err("has a member that is listed or recorded, but not both");
         }
-        let has_a_waiter = self.api.locks[lock].as_ref().is_some_and(|it| it.spec.mode == Mode::Agent && it.status.terms.len() < self.climate.pods);
-        let all_are_new = agents.all(|it| !it.is_old) && self.controllers.iter().all(|it| !it.is_alive() || !it.is_old);
-        if has_a_waiter && all_are_new && listed.len() < 2 { Err("has waiters, but too few members") } else { Ok(()) }
+        let has_a_waiter = self.api.locks[lock]
+            .as_ref()
+            .is_some_and(|it| it.spec.mode == Mode::Agent && it.status.terms.len() < self.climate.pods);
+        let all_are_new =
+            agents.all(|it| !it.is_old) && self.controllers.iter().all(|it| !it.is_alive() || !it.is_old);
+        if has_a_waiter && all_are_new && listed.len() < 2 {
+            Err("has waiters, but too few members")
+        } else {
+            Ok(())
+        }
     }
 }

@@ -80,7 +80,8 @@ impl World {
 
     pub fn note_record_replaced(&mut self, writer: usize, lock: usize, sandbox: usize, next: &Mark) {
         self.ledger.recorded.extend(next.member.as_ref().map(|member| member.agent.clone()));
-        let mark = self.sandboxes[sandbox].object.as_ref().and_then(|pod| pod.mark(&self.plans[lock].id.name));
+        let mark =
+            self.sandboxes[sandbox].object.as_ref().and_then(|pod| pod.mark(&self.plans[lock].id.name));
         if let Some(left) = mark.and_then(|mark| mark.member.clone()).filter(|_| next.member.is_none()) {
             self.note_member_dropped(writer, lock, &left.agent);
         }
@@ -125,7 +126,8 @@ impl World {
             self.api.locks[lock].iter().flat_map(|it| &it.status.terms).any(|term| term.token == token)
                 || self.pods().any(|(_, pod)| self.recorded_token(lock, Some(pod)) == Some(token))
         };
-        let at_work = self.live_work(lock).filter(|work| !self.is_stored_as_a_member(*work)).map(|work| work.token);
+        let at_work =
+            self.live_work(lock).filter(|work| !self.is_stored_as_a_member(*work)).map(|work| work.token);
         let unrecorded: Vec<_> = at_work.filter(|token| !token.is_some_and(is_stored)).collect();
         if !unrecorded.is_empty() {
             self.ledger.unrecorded_at_claim.insert(token, unrecorded);
@@ -135,9 +137,13 @@ impl World {
     fn is_stored_as_a_member(&self, work: Work) -> bool {
         let Actor::Agent(agent) = work.actor else { return false };
         let (agent, name) = (&self.agents[agent], &self.plans[work.lock].id.name);
-        let record = self.sandboxes[agent.sandbox].object.as_ref().and_then(|pod| pod.mark(name)?.member.as_ref());
+        let record =
+            self.sandboxes[agent.sandbox].object.as_ref().and_then(|pod| pod.mark(name)?.member.as_ref());
         record.is_some_and(|record| record.agent == agent.id)
-            || self.api.locks[work.lock].iter().flat_map(|it| &it.status.members).any(|it| it.agent == agent.id)
+            || self.api.locks[work.lock]
+                .iter()
+                .flat_map(|it| &it.status.members)
+                .any(|it| it.agent == agent.id)
     }
 
     pub(super) fn note_promised(&mut self, controller: usize, lock: usize, token: Token) {
@@ -176,9 +182,14 @@ impl World {
         // The new term has its key, or Redis did not answer. Unless a controller removed the old value, it expired or
         // Redis lost it.
         let key_destroyed = self.had_no_redis(claim)
-            || traces.promised_by.iter().any(|(by, ..)| !self.has_had_redis(*by, at.saturating_sub(RECOVERY)));
+            || traces
+                .promised_by
+                .iter()
+                .any(|(by, ..)| !self.has_had_redis(*by, at.saturating_sub(RECOVERY)));
         let old_claim = old.token.and_then(|token| self.ledger.claims.get(&token));
-        if key_destroyed && old_claim.is_some_and(|it| self.is_unknown_to(it, claim) || self.is_unknown_to(claim, it)) {
+        if key_destroyed
+            && old_claim.is_some_and(|it| self.is_unknown_to(it, claim) || self.is_unknown_to(claim, it))
+        {
             return Some(Excuse::OldRelease);
         }
         let remembered = traces.promised_by.iter().any(|(by, during, _)| (*by, *during) == (active, epoch));
@@ -268,7 +279,11 @@ impl World {
     }
 
     fn excuse_on_a_shared_key(&self, lock: &LockUid, token: Token, outsider: Time) -> Option<Excuse> {
-        let values = [Value::Term(lock.clone(), token, false), Value::Term(lock.clone(), token, true), Value::Outsider(outsider)];
+        let values = [
+            Value::Term(lock.clone(), token, false),
+            Value::Term(lock.clone(), token, true),
+            Value::Outsider(outsider),
+        ];
         let is_due = |(value, until): &(Value, Time)| values.contains(value) && self.now < *until;
         if self.redis.lost.iter().any(is_due) {
             return Some(Excuse::SharedKeyLost);
@@ -281,10 +296,14 @@ impl World {
     /// With the controller's Lease lost, and the lock's status lost or behind, only the wall clocks order tokens.
     pub(super) fn may_fall_below(&self, earlier: &Grant, later: &Grant) -> bool {
         let issued = self.ledger.keyed.get(&earlier.token).copied().unwrap_or(earlier.at);
-        let status_lost = earlier.was_ahead ||
-            earlier.lock != later.lock || self.api.restores.iter().any(|restore| earlier.at <= *restore);
+        let status_lost = earlier.was_ahead
+            || earlier.lock != later.lock
+            || self.api.restores.iter().any(|restore| earlier.at <= *restore);
         status_lost
             && self.climate.wall_has_stepped
-            && self.ledger.lease_lost_at.is_some_and(|at| earlier.above_ceiling || earlier.was_ahead || issued <= at + AUTHORITY)
+            && self
+                .ledger
+                .lease_lost_at
+                .is_some_and(|at| earlier.above_ceiling || earlier.was_ahead || issued <= at + AUTHORITY)
     }
 }

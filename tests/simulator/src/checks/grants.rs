@@ -26,7 +26,8 @@ pub struct Claim {
 impl World {
     pub(super) fn check_claim(&mut self, controller: usize, request: &KeyRequest) {
         let standbys = self.api.record().iter().flat_map(|it| &it.standbys).map(|it| it.id.clone()).collect();
-        let claim = Claim { controller, at: self.now, is_ahead: request.ahead, lock: request.uid.clone(), standbys };
+        let claim =
+            Claim { controller, at: self.now, is_ahead: request.ahead, lock: request.uid.clone(), standbys };
         self.ledger.claims.insert(request.token, claim);
     }
 
@@ -39,7 +40,9 @@ impl World {
         for ended in lock.status.terms.iter().filter(|old| !status.names(Some(old.token))) {
             self.note_dropped(index, ended.token);
         }
-        for left in lock.status.members.iter().filter(|old| status.members.iter().all(|it| it.agent != old.agent)) {
+        for left in
+            lock.status.members.iter().filter(|old| status.members.iter().all(|it| it.agent != old.agent))
+        {
             self.note_member_dropped(writer, index, &left.agent);
         }
         self.ledger.listed.extend(status.members.iter().map(|it| (it.agent.clone(), it.binding)));
@@ -55,7 +58,9 @@ impl World {
         let (index, token, slots) = (lock_index(&lock.id.name), term.token, lock.spec.slots);
         let claim = self.ledger.claims.get(&token);
         // After a restore, a token can be claimed a second time.
-        let is_same = |it: &&Grant| (&it.pod, it.slot) == (&term.pod_uid, term.slot) && claim.is_none_or(|claim| claim.at <= it.at);
+        let is_same = |it: &&Grant| {
+            (&it.pod, it.slot) == (&term.pod_uid, term.slot) && claim.is_none_or(|claim| claim.at <= it.at)
+        };
         let known = self.ledger.grant(index, token).filter(is_same);
         if known.is_some_and(|it| self.api.restores.iter().any(|restore| it.at <= *restore)) {
             return self.count("seen: term written back after a restore");
@@ -80,7 +85,10 @@ impl World {
         let it = &self.agents[agent];
         let (lock, id, pod) = (it.lock, it.id.clone(), self.sandboxes[it.sandbox].uid.clone());
         let claimed_at = self.ledger.claims.get(&promise.token).map(|claim| claim.at);
-        let is_known = self.ledger.grant(lock, promise.token).is_some_and(|it| it.pod == pod && Some(it.at) >= claimed_at);
+        let is_known = self
+            .ledger
+            .grant(lock, promise.token)
+            .is_some_and(|it| it.pod == pod && Some(it.at) >= claimed_at);
         // A deposed active's grant is void, and `begin_work` fails if the agent takes it.
         if is_known || it.binding != Some(binding) {
             return;
@@ -112,7 +120,8 @@ impl World {
 
     fn check_grant(&mut self, lock: usize, grant: Grant) {
         let (token, claim) = (grant.token, self.ledger.claims.get(&grant.token).cloned());
-        let may_lack_its_key = self.plans[lock].shared_key.is_none() && claim.as_ref().is_some_and(|it| self.had_no_redis(it));
+        let may_lack_its_key =
+            self.plans[lock].shared_key.is_none() && claim.as_ref().is_some_and(|it| self.had_no_redis(it));
         match (self.ledger.keyed.contains_key(&token), may_lack_its_key) {
             (true, _) => {}
             (false, true) => self.count("seen: grant without Redis"),
@@ -132,7 +141,8 @@ impl World {
     }
 
     pub(super) fn had_no_redis(&self, claim: &Claim) -> bool {
-        let (controller, since) = (&self.controllers[claim.controller], claim.at.saturating_sub(REDIS_MEMORY));
+        let (controller, since) =
+            (&self.controllers[claim.controller], claim.at.saturating_sub(REDIS_MEMORY));
         controller.troubled_until > since || !self.has_been_clear(controller.host(), Host::Redis, since)
     }
 

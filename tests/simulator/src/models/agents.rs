@@ -5,8 +5,8 @@ use tenure_protocol::{Binding, Moment, Notice, ObstacleKind, Report, Stance};
 use tenure_rules::api::{AgentId, Mode, Token};
 use tenure_rules::{Identity, Input, SessionId};
 
-use super::{Host, old_release};
 use super::clock::{Alarm, Clock};
+use super::{Host, old_release};
 use crate::checks::Check;
 use crate::world::{MS, SECOND, Time, World};
 

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use tenure_protocol::{Epoch, rule};
 use tenure_rules::api::LockId;
 use tenure_rules::{
-    Action, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, NodeSign, Now, Outcome, Peer, Replica, ReplicaPod,
-    SessionId, Settings, SharedKeyRule, Version, WaitId,
+    Action, Input, KeyOperation, KeyRequest, LeaseAnswer, MarkWrite, NodeSign, Now, Outcome, Peer, Replica,
+    ReplicaPod, SessionId, Settings, SharedKeyRule, Version, WaitId,
 };
 
 use super::clock::{Alarm, Clock};
@@ -87,8 +87,10 @@ impl World {
         let id = format!("c{}", rule!("identity-is-new-for-each-process", index, without = seat));
         let is_old = self.dice.percent(self.climate.old_replicas);
         // It is either a restart in the seat's pod, or in a new one.
-        let uid = if self.dice.percent(self.climate.kubelet_proofs) { format!("r{seat}") } else { id.clone() };
-        let pod = (!is_old).then(|| ReplicaPod { name: uid.as_str().into(), uid: uid.into(), node: "".into() });
+        let uid =
+            if self.dice.percent(self.climate.kubelet_proofs) { format!("r{seat}") } else { id.clone() };
+        let pod =
+            (!is_old).then(|| ReplicaPod { name: uid.as_str().into(), uid: uid.into(), node: "".into() });
         let rules = Replica::new(Settings {
             me: Peer { id: id.clone(), address: None, knows_members: !is_old, pod },
             installation: "sim".into(),
@@ -351,9 +353,12 @@ impl World {
     ) {
         let host = self.controllers[index].host();
         let trapped = self.network.sprung;
-        let [before, after] = if server == Host::Api && self.now < self.api.slow_until { self.api.delays } else { [0; 2] };
+        let [before, after] =
+            if server == Host::Api && self.now < self.api.slow_until { self.api.delays } else { [0; 2] };
         let out = self.travel(host, server).map(|out| (out + before).min(self.latest_write));
-        let back = out.and_then(|out| self.travel(server, host).map(|back| back + after).filter(|back| out + back < timeout));
+        let back = out.and_then(|out| {
+            self.travel(server, host).map(|back| back + after).filter(|back| out + back < timeout)
+        });
         // A proxy may answer with an error while the request goes on.
         let back = back
             .filter(|_| failed.is_some() && !self.noise_strikes(5) && !(trapped && self.dice.percent(30)));

@@ -241,7 +241,9 @@ impl World {
     pub fn switch_off(&mut self, node: usize, span: Time) {
         self.separate(&[Host::Node(node)], &Host::ALL, span);
         self.nodes[node].off_until = self.now + span;
-        for index in (0..self.sandboxes.len()).filter(|index| self.sandboxes[*index].node == node).collect::<Vec<_>>() {
+        for index in
+            (0..self.sandboxes.len()).filter(|index| self.sandboxes[*index].node == node).collect::<Vec<_>>()
+        {
             self.crash_container(index, span);
             self.sandboxes[index].terminated_agents.clear();
         }

@@ -58,7 +58,16 @@ impl World {
         let (id, uid) = (plan.id.clone(), format!("l{index}.{serial}").into());
         note!(self, "user: creates {uid}: {spec:?}");
         let status = LockStatus::default();
-        self.store_lock(Lock { id, uid, version: 0, generation: 1, handover: None, release: None, spec, status });
+        self.store_lock(Lock {
+            id,
+            uid,
+            version: 0,
+            generation: 1,
+            handover: None,
+            release: None,
+            spec,
+            status,
+        });
     }
 
     pub fn delete_lock(&mut self, index: usize) {
@@ -91,7 +100,9 @@ impl World {
         let lock = self.api.locks[index].clone()?;
         let terms = lock.status.terms.iter().filter_map(|it| Some((it.agent.as_ref()?, it.token, &it.pod)));
         let members = lock.status.members.iter().map(|it| (&it.agent, it.binding.as_token(), &it.pod));
-        let is_dead = |id: &AgentId| self.agents.iter().any(|it| it.id == *id && it.rules.is_none() && it.job.is_none());
+        let is_dead = |id: &AgentId| {
+            self.agents.iter().any(|it| it.id == *id && it.rules.is_none() && it.job.is_none())
+        };
         let (_, number, pod) = terms.chain(members).find(|(agent, ..)| is_dead(agent))?;
         let release = Some(format!("{number}:{pod}"));
         note!(self, "user: forces {} to release {release:?}", lock.uid);

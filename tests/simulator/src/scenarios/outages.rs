@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use strum::VariantArray;
-use tenure_rules::{Input, Priority};
 use tenure_rules::api::{Mode, PodMode};
+use tenure_rules::{Input, Priority};
 
 use super::faults::Fault;
 use super::rows::AT_ONCE;
@@ -77,9 +77,15 @@ impl World {
                 self.inflict(Fault::RedisDown, None, LONG);
                 self.expect_new_work(4 * SECOND, |world| world.finish_pod(holder))
             }
-            Outage::NodeLostWithActiveAndRedis if has_spare_node => self.expect_new_work(9 * SECOND, |world| {
-                world.separate(&[Host::Node(node), Host::Redis, world.controllers[active].host()], &Host::ALL, LONG);
-            }),
+            Outage::NodeLostWithActiveAndRedis if has_spare_node => {
+                self.expect_new_work(9 * SECOND, |world| {
+                    world.separate(
+                        &[Host::Node(node), Host::Redis, world.controllers[active].host()],
+                        &Host::ALL,
+                        LONG,
+                    );
+                })
+            }
             Outage::ReplicasCrashAndHolderVanishes => {
                 self.crash_every_replica();
                 self.kill_agents(holder);
@@ -148,7 +154,10 @@ impl World {
             let old = self.controller_at(seat).ok_or("a replica is missing")?;
             self.tell_controller(old, Input::Shutdown);
             let end = self.now + 40 * SECOND;
-            while self.controllers[old].is_alive() || !self.lists_exactly_the_live_replicas() || self.controller_at(seat).is_none() {
+            while self.controllers[old].is_alive()
+                || !self.lists_exactly_the_live_replicas()
+                || self.controller_at(seat).is_none()
+            {
                 if self.now >= end {
                     return Err(format!("c{old} was not replaced"));
                 }

@@ -135,7 +135,8 @@ impl World {
         }
         self.pass(6 * SECOND);
         // After a takeover or a gap in authority, members get new bindings.
-        let keeps_authority = target == standby || matches!(row, Row::ApiDown | Row::RedisDown | Row::RedisFlushed | Row::RedisRolledBack);
+        let keeps_authority = target == standby
+            || matches!(row, Row::ApiDown | Row::RedisDown | Row::RedisFlushed | Row::RedisRolledBack);
         let may_write = self.plans[0].agents_in_each_pod > 0 && !keeps_authority;
         if self.terms_so_far() != before || (self.ledger.last_write != last_write && !may_write) {
             self.fail(Check::Availability, format!("{row:?} disturbed a term"));

@@ -129,7 +129,13 @@ impl Member {
 
     pub fn record(&self, cx: &Context) -> MemberRecord {
         let MemberStatus { pod_uid, agent, binding, lease_duration_seconds, .. } = self.entry.clone();
-        MemberRecord { installation: cx.settings.installation.clone(), pod_uid, agent, binding, lease_duration_seconds }
+        MemberRecord {
+            installation: cx.settings.installation.clone(),
+            pod_uid,
+            agent,
+            binding,
+            lease_duration_seconds,
+        }
     }
 
     pub fn has_a_term(&self, slots: &Slots) -> bool {
@@ -146,7 +152,8 @@ impl Member {
             let quarantined_until =
                 rule!("quarantine-holds-members", cx.quarantined_until(self.entry.binding.as_token()));
             let agent = self.entry.agent.clone();
-            self.state = State::InDoubt(AgentHolder::inherited(agent, cx.now.moment, self.lease(), quarantined_until));
+            self.state =
+                State::InDoubt(AgentHolder::inherited(agent, cx.now.moment, self.lease(), quarantined_until));
         }
     }
 
@@ -166,7 +173,14 @@ impl Member {
     }
 
     /// Has the agent take a binding of this active, and learns from its answer what it holds.
-    pub fn confirm(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>, sessions: &mut Sessions, slots: &mut Slots) {
+    pub fn confirm(
+        &mut self,
+        cx: &mut Context,
+        epoch: Epoch,
+        lock: Option<&Lock>,
+        sessions: &mut Sessions,
+        slots: &mut Slots,
+    ) {
         let Some(session) = sessions.of_mut(&self.entry.pod_uid, &self.entry.agent) else { return };
         let Some((heard, reported)) = session.heard().zip(session.binding()) else { return };
         // In an extension, the higher binding may be a successor's.
@@ -177,7 +191,11 @@ impl Member {
         if self.is_bound() || self.has_left() {
             return;
         }
-        if rule!("member-confirms-by-a-new-binding", self.asked == Some(reported), without = self.asked.is_some()) {
+        if rule!(
+            "member-confirms-by-a-new-binding",
+            self.asked == Some(reported),
+            without = self.asked.is_some()
+        ) {
             if self.learn_what_it_holds(cx, epoch, lock, heard, session, slots) {
                 self.entry.binding = self.asked.unwrap_or(reported);
                 self.enter(cx, State::Bound);
@@ -191,7 +209,15 @@ impl Member {
     }
 
     /// Returns whether this active now knows of all the work that the agent may be doing.
-    fn learn_what_it_holds(&self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>, heard: Heard, session: &Session, slots: &mut Slots) -> bool {
+    fn learn_what_it_holds(
+        &self,
+        cx: &mut Context,
+        epoch: Epoch,
+        lock: Option<&Lock>,
+        heard: Heard,
+        session: &Session,
+        slots: &mut Slots,
+    ) -> bool {
         let token = match heard.report.stance {
             Stance::Waiting | Stance::Idle => return true,
             Stance::Lapsed => return rule!("lapsed-member-may-still-be-dying", false, without = true),
@@ -203,7 +229,9 @@ impl Member {
             return true;
         }
         // No agent's word can raise the lock's tokens beyond those of the earlier actives.
-        let Some(seat) = heard.report.seat.filter(|_| self.is_in_doubt() && token < epoch.base()) else { return false };
+        let Some(seat) = heard.report.seat.filter(|_| self.is_in_doubt() && token < epoch.base()) else {
+            return false;
+        };
         if slots.all().any(|term| term.slot() == seat.slot && term.token() >= Some(token)) {
             return false;
         }
@@ -216,7 +244,13 @@ impl Member {
     pub fn look_for_proof(&mut self, cx: &mut Context, sessions: &Sessions, timer: &mut Timer) {
         let (pod, session, lease) = (self.pod(cx), self.session(sessions), self.lease());
         let State::InDoubt(agent) = &mut self.state else { return };
-        let suspect = Suspect { pod, node: self.entry.node.as_ref(), session, lease, token: self.entry.binding.as_token() };
+        let suspect = Suspect {
+            pod,
+            node: self.entry.node.as_ref(),
+            session,
+            lease,
+            token: self.entry.binding.as_token(),
+        };
         match ending::silent_agent_has_stopped(cx, agent, &suspect) {
             Finding::Yes(_) => self.leave(cx),
             Finding::NotBefore(due) => timer.set(due),

@@ -84,7 +84,12 @@ impl Members {
     }
 
     /// The binding under which this waiter may be granted a term ahead of status.
-    pub fn binding_of(&self, cx: &Context, lock: &Lock, Eligible { pod, waiter }: &Eligible) -> Option<Binding> {
+    pub fn binding_of(
+        &self,
+        cx: &Context,
+        lock: &Lock,
+        Eligible { pod, waiter }: &Eligible,
+    ) -> Option<Binding> {
         let member = self.find(&pod.uid, (*waiter)?.agent()).filter(|it| it.is_bound() && suits(it, lock))?;
         let binding = member.entry().binding;
         // Only a write of this active can have stored its binding, and that has voided any late write of another.
@@ -98,7 +103,8 @@ impl Members {
 
     /// What status is to list.
     pub fn status(&self) -> Vec<MemberStatus> {
-        let mut listed: Vec<_> = self.all.iter().filter(|it| it.is_to_be_listed()).map(Member::entry).cloned().collect();
+        let mut listed: Vec<_> =
+            self.all.iter().filter(|it| it.is_to_be_listed()).map(Member::entry).cloned().collect();
         listed.sort_by(|a, b| (&a.pod, &a.agent).cmp(&(&b.pod, &b.agent)));
         listed
     }
@@ -109,15 +115,23 @@ impl Members {
             let member = self.find(&stored.pod_uid, &stored.agent).filter(|_| stored.pod_uid == pod.uid)?;
             return (member.is_to_be_listed() || member.listing(lock).is_some()).then(|| stored.clone());
         }
-        let is_due = |it: &&Member| it.entry().pod_uid == pod.uid && it.is_bound() && it.listing(lock).is_some();
+        let is_due =
+            |it: &&Member| it.entry().pod_uid == pod.uid && it.is_bound() && it.listing(lock).is_some();
         self.all.iter().find(is_due).map(|member| Box::new(member.record(cx)))
     }
 
     /// Takes over the members that earlier actives have listed.
-    pub fn adopt_listed<'a>(&mut self, cx: &mut Context, listed: impl Iterator<Item = &'a MemberStatus> + Clone) {
+    pub fn adopt_listed<'a>(
+        &mut self,
+        cx: &mut Context,
+        listed: impl Iterator<Item = &'a MemberStatus> + Clone,
+    ) {
         for entry in listed.clone() {
             match self.all.iter().position(|member| member.is(&entry.pod_uid, &entry.agent)) {
-                Some(known) if self.all[known].is_to_be_listed() && self.all[known].entry().binding < entry.binding => {
+                Some(known)
+                    if self.all[known].is_to_be_listed()
+                        && self.all[known].entry().binding < entry.binding =>
+                {
                     self.all.swap_remove(known).leave(cx);
                 }
                 // Its own write has yet to land, so this is a predecessor's, which landed late.
@@ -134,7 +148,10 @@ impl Members {
             for agent in std::mem::take(&mut self.unchecked) {
                 let was_removed = |it: &mut Member| {
                     let entry = it.entry();
-                    entry.agent == agent && it.is_in_doubt() && !entry.orphaned && listed.clone().all(|it| it.agent != agent)
+                    entry.agent == agent
+                        && it.is_in_doubt()
+                        && !entry.orphaned
+                        && listed.clone().all(|it| it.agent != agent)
                 };
                 self.all.extract_if(.., was_removed).for_each(|mut removed| removed.leave(cx));
             }
@@ -145,17 +162,29 @@ impl Members {
     pub fn adopt_recorded<'a>(&mut self, cx: &Context, pods: impl Iterator<Item = &'a Pod>) {
         for pod in pods {
             let record = cx.mark_of(pod).and_then(|mark| mark.member.as_deref());
-            if let Some(record) = record.filter(|it| it.pod_uid == pod.uid && self.find(&pod.uid, &it.agent).is_none()) {
+            if let Some(record) =
+                record.filter(|it| it.pod_uid == pod.uid && self.find(&pod.uid, &it.agent).is_none())
+            {
                 rule!("recorded-members-are-adopted", self.all.push(Member::from_record(cx, pod, record)));
             }
         }
     }
 
     /// Asks for confirmations, and takes those that have come.
-    pub fn confirm(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>, sessions: &mut Sessions, slots: &mut Slots) {
+    pub fn confirm(
+        &mut self,
+        cx: &mut Context,
+        epoch: Epoch,
+        lock: Option<&Lock>,
+        sessions: &mut Sessions,
+        slots: &mut Slots,
+    ) {
         let since = cx.authority.active_since(cx.now.moment);
         // A successor may have come and gone, and a restore of etcd may have wiped out every sign of it.
-        let had_a_gap = rule!("lapsed-active-doubts-its-members", self.active_since.replace(since).is_some_and(|it| it != since));
+        let had_a_gap = rule!(
+            "lapsed-active-doubts-its-members",
+            self.active_since.replace(since).is_some_and(|it| it != since)
+        );
         for member in &mut self.all {
             if had_a_gap {
                 member.doubt(cx);
@@ -173,7 +202,8 @@ impl Members {
     pub fn dismiss(&mut self, cx: &mut Context, lock: Option<&Lock>, sessions: &Sessions, slots: &Slots) {
         let lock = lock.filter(|lock| can_have_members(cx, lock));
         for member in self.all.iter_mut().filter(|member| !member.is_in_doubt() && !member.has_left()) {
-            let is_asking = |session: &Session| session.heard().is_some_and(|it| it.report.stance != Stance::Idle);
+            let is_asking =
+                |session: &Session| session.heard().is_some_and(|it| it.report.stance != Stance::Idle);
             let is_wanted = lock.zip(member.pod(cx)).is_some_and(|(lock, pod)| {
                 suits(member, lock) && is_candidate(&lock.spec, pod) && is_eligible(&lock.spec, pod)
             });
@@ -187,8 +217,17 @@ impl Members {
 
     /// Begins to enrol the next waiters of a lock that is full, and the holders that may want it again. Returns
     /// whether there were any.
-    pub fn enrol(&mut self, cx: &mut Context, lock: &Lock, ranking: &Ranking, sessions: &Sessions, slots: &Slots) -> bool {
-        let is_newcomer = |session: &Session| session.binding().is_some() && self.find(session.pod_uid(), session.agent()).is_none();
+    pub fn enrol(
+        &mut self,
+        cx: &mut Context,
+        lock: &Lock,
+        ranking: &Ranking,
+        sessions: &Sessions,
+        slots: &Slots,
+    ) -> bool {
+        let is_newcomer = |session: &Session| {
+            session.binding().is_some() && self.find(session.pod_uid(), session.agent()).is_none()
+        };
         if cx.is_leaving || !can_have_members(cx, lock) || !sessions.iter().any(is_newcomer) {
             return false;
         }
@@ -200,9 +239,11 @@ impl Members {
         }
         let is_contended = !wanted.is_empty();
         for term in slots.running().filter(|term| term.is_active()) {
-            let has_held_before = |it: &&Session| it.heard().is_some_and(|heard| heard.report.finished.is_some());
+            let has_held_before =
+                |it: &&Session| it.heard().is_some_and(|heard| heard.report.finished.is_some());
             let holder = term.session(sessions).filter(|it| is_contended || has_held_before(it));
-            wanted.extend(term.pod(cx).zip(holder).map(|(pod, holder)| Eligible { pod, waiter: Some(holder) }));
+            wanted
+                .extend(term.pod(cx).zip(holder).map(|(pod, holder)| Eligible { pod, waiter: Some(holder) }));
         }
         let known = self.all.len();
         for Eligible { pod, waiter } in &wanted {
@@ -228,7 +269,12 @@ impl Members {
     }
 
     /// Forgets the members that have left, once nothing stored names them and no write can.
-    pub fn forget_those_who_left(&mut self, cx: &Context, lock: Option<&Lock>, is_being_written: impl Fn(&PodUid) -> bool) {
+    pub fn forget_those_who_left(
+        &mut self,
+        cx: &Context,
+        lock: Option<&Lock>,
+        is_being_written: impl Fn(&PodUid) -> bool,
+    ) {
         self.all.retain(|member| {
             !member.has_left()
                 || member.listing(lock).is_some()
@@ -256,5 +302,10 @@ fn can_have_members(cx: &Context, lock: &Lock) -> bool {
 /// Whether it was enrolled for this lock as that now is.
 fn suits(member: &Member, lock: &Lock) -> bool {
     let entry = member.entry();
-    !entry.orphaned && rule!("member-keeps-its-lease", entry.lease_duration_seconds == lock.spec.lease_duration_seconds, without = true)
+    !entry.orphaned
+        && rule!(
+            "member-keeps-its-lease",
+            entry.lease_duration_seconds == lock.spec.lease_duration_seconds,
+            without = true
+        )
 }

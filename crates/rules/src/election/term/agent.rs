@@ -33,7 +33,15 @@ enum Node {
 
 impl AgentHolder {
     pub fn new(id: AgentId, now: Moment) -> Self {
-        Self { id, promised_until: now, inherited_until: None, promised_from: None, answered: None, node: Node::Unknown, declared_dead: false }
+        Self {
+            id,
+            promised_until: now,
+            inherited_until: None,
+            promised_from: None,
+            answered: None,
+            node: Node::Unknown,
+            declared_dead: false,
+        }
     }
 
     /// An earlier active's last promise was made before now. In a quarantine, it can be made until that ends.

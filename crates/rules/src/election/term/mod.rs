@@ -152,14 +152,25 @@ impl Term {
     }
 
     /// A term that an earlier active granted ahead of status, as its member reports it.
-    pub fn from_member(cx: &Context, lock: Option<&Lock>, member: &MemberStatus, token: Token, seat: Seat) -> Self {
+    pub fn from_member(
+        cx: &Context,
+        lock: Option<&Lock>,
+        member: &MemberStatus,
+        token: Token,
+        seat: Seat,
+    ) -> Self {
         let (now, Seat { slot, lease }) = (cx.now.moment, seat);
         // The agent may have been enrolled again since, with a longer lease.
         let promised = valid_lease(lease.as_secs().try_into().unwrap_or(u32::MAX));
         let lease_seconds = member.lease_duration_seconds.max(promised);
         let lock = lock.filter(|_| !member.orphaned);
         // The member has confirmed, so no earlier active can renew it.
-        let agent = AgentHolder::inherited(member.agent.clone(), now, Duration::from_secs(lease_seconds.into()), None);
+        let agent = AgentHolder::inherited(
+            member.agent.clone(),
+            now,
+            Duration::from_secs(lease_seconds.into()),
+            None,
+        );
         Self {
             slot,
             pod: member.pod.clone(),

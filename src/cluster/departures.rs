@@ -142,7 +142,7 @@ impl Reader {
 
 fn complain<T>(complaint: &Complaint, doing: &str, outcome: Result<T, Failure>) -> Option<T> {
     match &outcome {
-        Ok(_) => complaint.withdraw(&format!("the attempt to {doing}")),
+        Ok(_) => complaint.withdraw(format!("the attempt to {doing}")),
         Err(failure) => complaint.raise(&failure.explain(doing)),
     }
     outcome.ok()

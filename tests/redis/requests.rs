@@ -31,7 +31,7 @@ pub fn batch(count: usize, operation: KeyOperation) -> Vec<KeyRequest> {
 }
 
 pub fn note(from: &str) -> Note {
-    Note { from: from.to_owned(), request: None, pledge: None, sightings: Vec::new() }
+    Note { from: from.to_owned(), ..Note::default() }
 }
 
 pub async fn ask(store: &Store, key: &str, token: i64, operation: KeyOperation) -> Result<KeyReply> {

@@ -154,8 +154,8 @@ impl Contender {
             State::Lapsed(_) => (Stance::Lapsed, None, None),
             State::Idle => (Stance::Idle, None, None),
         };
-        let (sent, finished, binding) = (self.last_sent, self.finished, Some(self.binding));
-        self.effects.push_back(Effect::Send(Report { sent, stance, finished, binding, seat, since }));
+        let (finished, binding) = (self.finished, Some(self.binding));
+        self.effects.push_back(Effect::Send(Report { sent: self.last_sent, stance, finished, binding, seat, since }));
     }
 
     /// Replicas order reports by this time, so no two may share one.

@@ -33,10 +33,10 @@ pub struct Context<'a> {
     pub is_synced: bool,
     /// It has arrived for some namespace. This lock's may not be watched at all.
     pub any_is_synced: bool,
-    /// The process is about to yield, and leaves its successor as little to wait for as it can.
-    pub is_leaving: bool,
-    /// The lock's status is that of an installation which no longer exists.
-    pub is_bequeathed: bool,
+    /// Once the process is to exit: when it yields at the latest.
+    pub leave_by: Option<Moment>,
+    /// The installation in the lock's status, if that no longer exists.
+    pub vanished_owner: Option<Installation>,
     /// The lock has reached the front of the budget's queue.
     pub has_turn: bool,
 }
@@ -68,6 +68,11 @@ impl Context<'_> {
         )
     }
 
+    /// It is about to yield, and leaves its successor as little to wait for as it can.
+    pub fn is_leaving(&self) -> bool {
+        self.leave_by.is_some()
+    }
+
     /// Whether another installation serves this lock.
     pub fn leaves_to_another(&self, lock: &Lock) -> bool {
         let owner = lock.status.installation.as_ref();
@@ -81,7 +86,7 @@ impl Context<'_> {
 
     /// Until when an earlier active may go on serving the term or the member with this token.
     pub fn quarantined_until(&self, token: Token) -> Option<Moment> {
-        self.authority.quarantined_until(token).filter(|_| !self.is_bequeathed)
+        self.authority.quarantined_until(token).filter(|_| self.vanished_owner.is_none())
     }
 
     /// Whether the lock has a shared key, without which it is never granted, and Redis is down.

@@ -10,6 +10,7 @@ use crate::api::{LockSpec, LockStatus, Mode};
 use crate::authority::{Authority, Strength};
 use crate::budget::Budget;
 use crate::context::Context;
+use crate::installations::Installations;
 use crate::pods::NamespacePods;
 use crate::sightings::Sightings;
 use crate::*;
@@ -36,7 +37,7 @@ pub fn now(millis: u64) -> Now {
 }
 
 pub fn peer(id: &str) -> Peer {
-    Peer { id: id.into(), address: None }
+    Peer { id: id.into(), ..Peer::default() }
 }
 
 pub fn lease_record(active: Option<&str>, standbys: &[&str]) -> LeaseRecord {
@@ -52,6 +53,7 @@ pub fn lease_record(active: Option<&str>, standbys: &[&str]) -> LeaseRecord {
         reach: Reach::default(),
         challenge: None,
         quarantine: None,
+        predecessors: Vec::new(),
     }
 }
 
@@ -75,6 +77,7 @@ pub fn lock(mode: Mode) -> Lock {
         version: 10,
         generation: 1,
         handover: None,
+        release: None,
         spec: LockSpec { mode, pods: vec!["a".into(), "b".into(), "c".into()], ..LockSpec::default() },
         status: LockStatus::default(),
     }
@@ -93,6 +96,7 @@ pub struct World {
     pub pods: NamespacePods,
     pub cordoned: BTreeSet<NodeName>,
     pub authority: Authority,
+    installations: Installations,
     pub budget: Budget,
     pub actions: VecDeque<Action>,
     id: LockId,
@@ -111,6 +115,7 @@ impl World {
             pods: NamespacePods::default(),
             cordoned: BTreeSet::new(),
             authority: active_authority(Moment::LONG_AGO),
+            installations: Installations::default(),
             budget: Budget::default(),
             actions: VecDeque::new(),
             id: lock(Mode::Pod).id,
@@ -138,6 +143,7 @@ impl World {
             cordoned: &self.cordoned,
             sightings: &self.sightings,
             authority: &mut self.authority,
+            installations: &mut self.installations,
             budget: &mut self.budget,
             actions: &mut self.actions,
             waits_begun: &mut self.waits_begun,
@@ -146,6 +152,8 @@ impl World {
             list: ListId(1),
             is_synced: true,
             any_is_synced: true,
+            leave_by: None,
+            vanished_owner: None,
             has_turn: false,
         }
     }

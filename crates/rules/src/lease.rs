@@ -291,7 +291,7 @@ mod tests {
         let some = Some(Pledge { epoch: EPOCH, sent: Moment::from_origin(ms(1)), authority: ms(2000) });
         for (request, pledge, field) in [(some, None, "heartbeat"), (None, some, "answer")] {
             let json = format!(r#"{{"from":"x","{field}":{{"epoch":1000,"sent":1000,"authorityMs":2000}}}}"#);
-            assert_stored_as(&Note { from: "x".into(), request, pledge, sightings: Vec::new() }, &json);
+            assert_stored_as(&Note { from: "x".into(), request, pledge, ..Note::default() }, &json);
         }
     }
 
@@ -306,10 +306,7 @@ mod tests {
             sent: Moment::from_origin(ms(1)),
         };
         let json = r#"{"from":"x","sightings":[{"lock":{"namespace":"ns","name":"l"},"pod":"p","podUid":"u","agent":"a","token":7,"sent":1000}]}"#;
-        assert_stored_as(
-            &Note { from: "x".into(), request: None, pledge: None, sightings: vec![sighting] },
-            json,
-        );
+        assert_stored_as(&Note { from: "x".into(), sightings: vec![sighting], ..Note::default() }, json);
     }
 
     #[test]

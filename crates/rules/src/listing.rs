@@ -67,9 +67,9 @@ mod tests {
     #[test]
     fn only_the_latest_list_makes_a_namespace_trusted() {
         let mut authority = active_authority(at(0));
-        let first = authority.continuity();
+        let first = authority.continuity(at(0));
         authority.watch_lost();
-        let second = authority.continuity();
+        let second = authority.continuity(at(0));
         for (name, list, namespace, then, asks, covered) in [
             ("all", 1, None, first, None, [true, true]),
             ("one namespace", 1, Some("a"), first, None, [true, false]),

@@ -334,8 +334,8 @@ impl Replica {
             list: self.listing.latest(),
             is_synced: self.listing.covers(&id.namespace),
             any_is_synced: self.listing.covers_any(),
-            is_leaving: self.leave_by.is_some(),
-            is_bequeathed: false,
+            leave_by: self.leave_by,
+            vanished_owner: None,
             has_turn: false,
         };
         let before = election.deadlines();

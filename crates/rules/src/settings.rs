@@ -51,7 +51,7 @@ mod tests {
     fn a_shared_key_needs_the_closest_rule_and_is_never_tenures_own() {
         let rules = [("a", "lock:"), ("b", "lock:b:"), ("a", "both:"), ("b", "both:"), ("a", "t")];
         let settings = Settings {
-            me: Peer { id: "me".into(), address: None },
+            me: Peer::default(),
             installation: "one".into(),
             watch_namespaces: Vec::new(),
             extension_limit: Duration::ZERO,

@@ -339,7 +339,7 @@ fn choose<'a>(cx: &Context<'a>, lock: &'a Lock, parts: &'a Parts) -> Option<Elig
 }
 
 fn binding_of(cx: &Context, lock: &Lock, parts: &Parts, candidate: &Eligible) -> Option<Binding> {
-    parts.members.binding_of(cx, lock, candidate).filter(|_| cx.may_grant_ahead() && !cx.is_leaving)
+    parts.members.binding_of(cx, lock, candidate).filter(|_| cx.may_grant_ahead() && !cx.is_leaving())
 }
 
 /// A key is the last witness of a term that status has lost. So a grant goes without one only into a slot whose

@@ -127,7 +127,7 @@ impl Election {
         let lock = lock.as_deref();
         self.return_permits(cx);
         let owner = lock.and_then(|lock| lock.status.installation.as_ref());
-        cx.is_bequeathed = owner.is_some_and(|owner| cx.installations.is_gone(owner));
+        cx.vanished_owner = owner.filter(|owner| cx.installations.is_gone(owner)).cloned();
         if lock.is_some_and(|lock| cx.leaves_to_another(lock)) {
             cx.actions.extend(
                 owner.filter(|owner| cx.installations.met(owner)).cloned().map(Action::AwaitInstallation),
@@ -238,8 +238,7 @@ impl Election {
     }
 
     fn learn_of_members(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
-        let listed = lock.iter().flat_map(|lock| &lock.status.members).chain(self.recall.members());
-        self.members.adopt_listed(cx, listed);
+        self.members.adopt_listed(cx, lock.map_or(&[], |lock| &lock.status.members), self.recall.members());
         if cx.may_decide() {
             self.recall.forget_members();
             let marked = self.marks.marked().iter().filter_map(|name| cx.pods.get(name));
@@ -300,7 +299,7 @@ impl Election {
         if self.writer.is_writing() {
             return;
         }
-        let is_urgent = self.granter.is_unwritten() || cx.is_leaving;
+        let is_urgent = self.granter.is_unwritten() || cx.is_leaving();
         if let Some(due) = self.writer.pause_after(cx.now.moment).filter(|_| !is_urgent) {
             return self.writer.timer.set(due);
         }

@@ -101,10 +101,8 @@ impl World {
         if !listed.iter().all(is_live) {
             return Err("lists a member that is gone, or has another binding");
         }
-        if !BTreeSet::from_iter(recorded.map(|it| &it.agent))
-            .into_iter()
-            .eq(BTreeSet::from_iter(listed.iter().map(|it| &it.agent)))
-        {
+        let recorded: BTreeSet<_> = recorded.map(|it| &it.agent).collect();
+        if recorded != listed.iter().map(|it| &it.agent).collect() {
             return Err("has a member that is listed or recorded, but not both");
         }
         let has_a_waiter = self.api.locks[lock]

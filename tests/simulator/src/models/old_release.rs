@@ -11,10 +11,10 @@ pub fn report(report: Report) -> Report {
 pub fn input(mut input: Input) -> Input {
     match &mut input {
         Input::Lock(it) | Input::StatusWritten(_, Outcome::Applied(it) | Outcome::Superseded(Some(it))) => {
-            lock(it)
+            lock(it);
         }
         Input::Pod(it) | Input::MarkWritten(_, Outcome::Applied(it) | Outcome::Superseded(Some(it))) => {
-            pod(it)
+            pod(it);
         }
         Input::LeaseSeen(it) | Input::LeaseAnswered(LeaseAnswer::Found(Some(it))) => view(it),
         Input::Report(_, it) => *it = report(*it),

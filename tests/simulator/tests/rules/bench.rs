@@ -47,7 +47,7 @@ impl Bench {
     /// The same, but it watches only these namespaces, and each list waits for [`Self::list`].
     pub fn watching(namespaces: &[&str]) -> Self {
         let replica = Replica::new(Settings {
-            me: Peer { id: "me".into(), address: None },
+            me: Peer { id: "me".into(), knows_members: true, ..Peer::default() },
             installation: "bench".into(),
             watch_namespaces: namespaces.iter().copied().map(Into::into).collect(),
             extension_limit: Duration::from_mins(30),
@@ -102,8 +102,16 @@ impl Bench {
 
     pub fn put_lock(&mut self, name: &str, spec: LockSpec) {
         let status = self.locks.get(&key(name)).map(|stored| stored.status.clone()).unwrap_or_default();
-        let lock =
-            Lock { id: key(name), uid: name.into(), version: 0, generation: 1, handover: None, spec, status };
+        let lock = Lock {
+            id: key(name),
+            uid: name.into(),
+            version: 0,
+            generation: 1,
+            handover: None,
+            release: None,
+            spec,
+            status,
+        };
         let lock = self.store_lock(lock);
         self.handle(Input::Lock(lock));
     }
@@ -182,7 +190,7 @@ impl Bench {
 
     pub fn report(&mut self, session: SessionId, stance: Stance) {
         self.pass(Duration::from_millis(1));
-        let report = Report { sent: self.now().moment, stance, finished: None };
+        let report = Report::new(self.now().moment, stance, None);
         self.handle(Input::Report(session, report));
     }
 

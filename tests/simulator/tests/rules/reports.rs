@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use tenure_protocol::contender::{Contender, Effect, Held};
-use tenure_protocol::{Cause, Epoch, Moment, Notice, Promise, Report, Stance};
+use tenure_protocol::{Binding, Cause, Epoch, Moment, Notice, Promise, Report, Seat, Stance};
 use tenure_rules::api::{LockSpec, Mode, Token};
 use tenure_rules::{Input, SessionId};
 use tenure_simulator::Dice;
@@ -24,6 +24,9 @@ fn any_report(dice: &mut Dice, near: Token) -> Report {
         Stance::Holding { token: any_token(dice, near), epoch: Epoch::with_base(any_token(dice, near)) };
     Report {
         sent: Moment::from_origin(any_span(dice)),
+        binding: dice.percent(80).then(|| Binding::default().next(Epoch::with_base(any_token(dice, near)))),
+        seat: dice.percent(80).then(|| Seat { slot: dice.pick(&[0, 1, u8::MAX]), lease: any_span(dice) }),
+        since: dice.percent(80).then(|| Moment::from_origin(any_span(dice))),
         stance: dice.pick(&[
             holding,
             holding,
@@ -97,7 +100,7 @@ fn arbitrary_notices_never_panic_an_agent_or_start_work_twice() {
             let (epoch, token) =
                 (Epoch::with_base(any_token(&mut dice, Token(5))), any_token(&mut dice, Token(5)));
             let from = if dice.percent(70) { sent } else { Moment::from_origin(any_span(&mut dice)) };
-            let promise = Promise { epoch, token, slot: 0, from, lease: any_span(&mut dice) };
+            let promise = Promise { epoch, token, slot: 0, from, lease: any_span(&mut dice), binding: None };
             match dice.index(6) {
                 0 => {
                     working = false;

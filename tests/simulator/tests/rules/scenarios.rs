@@ -140,7 +140,7 @@ fn note_of_the_holder(bench: &Bench) -> Input {
         token: term.token,
         sent: bench.now().moment,
     };
-    let note = Note { from: "standby".into(), request: None, pledge: None, sightings: vec![sighting] };
+    let note = Note { from: "standby".into(), sightings: vec![sighting], ..Note::default() };
     Input::Board(Some(vec![note]))
 }
 
@@ -182,7 +182,7 @@ fn a_report_from_before_a_grant_does_not_release_it() {
     // An older connection of the same agent gets through only now.
     let late = SessionId(1);
     bench.connect(late, LOCK, "a", "first");
-    let report = Report { sent: Moment::from_origin(SECOND), stance: Stance::Idle, finished: None };
+    let report = Report::new(Moment::from_origin(SECOND), Stance::Idle, None);
     bench.handle(Input::Report(late, report));
     assert_eq!(holder(&bench), Some("a"));
     bench.report(late, Stance::Idle);

@@ -7,14 +7,14 @@ mod standby;
 
 use super::*;
 use crate::fixture::*;
-use crate::{Coverage, Pledge, Quarantine};
+use crate::{Coverage, Pledge, Predecessor, Quarantine};
 
 fn request(epoch: Epoch, sent: u64) -> Pledge {
     Pledge { epoch, sent: at(sent), authority: ms(2000) }
 }
 
 fn note(from: &str, request: Option<Pledge>, pledge: Option<Pledge>) -> Note {
-    Note { from: from.into(), request, pledge, sightings: Vec::new() }
+    Note { from: from.into(), request, pledge, ..Note::default() }
 }
 
 fn known(record: Option<LeaseRecord>) -> KnownLease {

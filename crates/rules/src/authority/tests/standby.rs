@@ -49,7 +49,12 @@ fn a_standby_pledges_once_and_never_to_an_active_that_it_may_replace() {
     let cases: [(_, Arrange, _, _); 4] = [
         ("current", |_| (), EPOCH, true),
         ("earlier", |_| (), OLD_EPOCH, false),
-        ("yielded", |it| it.yielded(EPOCH, Token(1001)), EPOCH, false),
+        (
+            "yielded",
+            |it| it.yielded(Yield { epoch: EPOCH, last_token: Token(1001), linger: None }),
+            EPOCH,
+            false,
+        ),
         ("taking over", take_over, EPOCH, false),
     ];
     for (name, arrange, epoch, pledges) in cases {

@@ -121,12 +121,9 @@ impl Members {
     }
 
     /// Takes over the members that earlier actives have listed.
-    pub fn adopt_listed<'a>(
-        &mut self,
-        cx: &mut Context,
-        listed: impl Iterator<Item = &'a MemberStatus> + Clone,
-    ) {
-        for entry in listed.clone() {
+    pub fn adopt_listed(&mut self, cx: &mut Context, stored: &[MemberStatus], recalled: &[MemberStatus]) {
+        let listed = || stored.iter().chain(recalled);
+        for entry in listed() {
             match self.all.iter().position(|member| member.is(&entry.pod_uid, &entry.agent)) {
                 Some(known)
                     if self.all[known].is_to_be_listed()
@@ -151,7 +148,7 @@ impl Members {
                     entry.agent == agent
                         && it.is_in_doubt()
                         && !entry.orphaned
-                        && listed.clone().all(|it| it.agent != agent)
+                        && listed().all(|it| it.agent != agent)
                 };
                 self.all.extract_if(.., was_removed).for_each(|mut removed| removed.leave(cx));
             }
@@ -228,7 +225,7 @@ impl Members {
         let is_newcomer = |session: &Session| {
             session.binding().is_some() && self.find(session.pod_uid(), session.agent()).is_none()
         };
-        if cx.is_leaving || !can_have_members(cx, lock) || !sessions.iter().any(is_newcomer) {
+        if cx.is_leaving() || !can_have_members(cx, lock) || !sessions.iter().any(is_newcomer) {
             return false;
         }
         let mut wanted: Vec<Eligible> = Vec::new();

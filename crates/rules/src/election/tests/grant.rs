@@ -6,9 +6,9 @@ use super::*;
 
 impl Scene {
     fn advance(&mut self) -> StatusTiming {
-        let Election { granter, slots, sessions, permits, candidates, witnesses, writer, .. } =
+        let Election { granter, slots, sessions, permits, candidates, members, witnesses, writer, .. } =
             &mut self.parts;
-        let mut parts = Parts { slots, sessions, permits, candidates, witnesses, writer };
+        let mut parts = Parts { slots, sessions, permits, candidates, members, witnesses, writer };
         granter.advance(&mut self.world.cx(), &self.lock, &mut parts)
     }
 

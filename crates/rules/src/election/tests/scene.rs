@@ -177,7 +177,7 @@ impl Scene {
             self.connect(name, id);
         }
         self.reports += 1;
-        let report = Report { sent: at(self.reports), stance, finished };
+        let report = Report::new(at(self.reports), stance, finished);
         self.parts.sessions.report(at(self.world.time), SessionId(id), report).unwrap();
         self
     }

@@ -6,7 +6,9 @@ impl Scene {
     }
 
     pub fn listen(&mut self) -> &mut Self {
-        self.run(|it, cx, lock| it.witnesses.review(cx, EPOCH, lock, &it.sessions, &it.slots))
+        self.run(|it, cx, lock| {
+            it.witnesses.review(cx, EPOCH, lock, &it.sessions, |seen| it.slots.explains(seen));
+        })
     }
 
     fn witness(&mut self) -> &mut Self {
@@ -15,8 +17,8 @@ impl Scene {
 
     fn inform(&mut self) -> &mut Self {
         self.run(|it, cx, lock| {
-            let Election { slots, granter, marks, witnesses, candidates, writer, .. } = it;
-            let parts = Overview { slots, granter, marks, witnesses, candidates, writer };
+            let Election { slots, members, granter, marks, witnesses, candidates, writer, .. } = it;
+            let parts = Overview { slots, members, granter, marks, witnesses, candidates, writer };
             it.waiters.inform(cx, EPOCH, Some(lock), &mut it.sessions, &parts);
         })
     }
@@ -45,8 +47,8 @@ fn only_a_holders_repeated_report_is_a_heartbeat_and_an_overtaken_one_is_dropped
         let mut scene = Scene::new(Mode::Agent);
         scene.connect("a", 1);
         let mut report = |it| scene.parts.sessions.report(at(0), SessionId(1), it).map(|(_, word)| word);
-        report(Report { sent: at(5), stance: first, finished: None });
-        assert_eq!(report(Report { sent: at(sent), stance, finished }), expected, "{name}");
+        report(Report::new(at(5), first, None));
+        assert_eq!(report(Report::new(at(sent), stance, finished)), expected, "{name}");
     }
 }
 

@@ -81,7 +81,7 @@ fn an_ended_term_is_remembered_while_word_of_it_can_still_come() {
     fn on_the_board(s: &mut Scene) -> &mut Scene {
         let session = s.says("a", HOLDING).parts.sessions.iter().next().unwrap();
         let sightings = session.sighting(&lock(Mode::Agent).id).map(|(it, _)| it).into_iter().collect();
-        let note = Note { from: "standby".into(), request: None, pledge: None, sightings };
+        let note = Note { from: "standby".into(), sightings, ..Note::default() };
         s.says("a", Idle).with(|s| drop(s.world.sightings.read(at(0), [&note].into_iter())))
     }
     let cases: &[Case<_>] = &[

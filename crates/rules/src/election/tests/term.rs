@@ -33,7 +33,7 @@ fn a_term_never_regains_the_right_to_be_started() {
     let cases: &[Case<_>] = &[
         ("granted", |s| s.held(), [Granted, Granted, Rewritten]),
         ("inherited", |s| s.inherited(), [Inherited, Rewritten, Inherited]),
-        ("rewritten", |s| s.held().with(|s| s.parts.slots.disown()), [Rewritten; 3]),
+        ("rewritten", |s| s.held().with(|s| s.parts.slots.disown(|_| false)), [Rewritten; 3]),
     ];
     let steps: [fn(&mut Term); 3] = [|_| (), Term::mark_rewritten, Term::disown];
     for (name, arrange, expected) in cases {
@@ -63,7 +63,7 @@ fn an_agent_keeps_its_term_until_every_promise_has_run_out() {
             agent.promised(at(0), at(*until));
         }
         if let Some(latest) = confirmed {
-            agent.confirmed(at(latest));
+            agent.inherits_until(at(latest));
         }
         let next = |now: &Moment| agent.next_expiry(*now, at(unseen));
         assert_eq!(when(std::iter::successors(next(&at(0)), next).take(9).last()), end, "{name}");
@@ -77,7 +77,7 @@ fn an_agent_has_given_up_only_if_it_is_idle_after_the_last_promised_report() {
     for (stance, sent, expected) in
         [(Idle, 6, true), (Idle, 5, false), (Lapsed, 6, false), (Waiting, 6, false)]
     {
-        let report = Report { sent: at(sent), stance, finished: None };
+        let report = Report::new(at(sent), stance, None);
         assert_eq!(agent.has_given_up(report), expected, "{stance:?} at {sent}");
     }
 }
@@ -100,7 +100,7 @@ fn a_pod_with_files_needs_a_later_generation_and_one_without_a_heartbeat() {
             holder.follow_delivery(&mut scene.world.cx(), pod);
         }
         assert_eq!((&*scene.sent(), holder.needs_a_nudge(&pods[1])), (sign, nudge), "{name}");
-        assert!(!holder.node_seen(at(4), WaitId(2)), "{name}: another wait");
+        holder.node_seen(at(4), WaitId(2));
         holder.node_seen(at(5), WaitId(1));
         assert_eq!(when(holder.delivered_at()), (!sign.is_empty()).then_some(5), "{name}");
     }

@@ -439,6 +439,14 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+  # These two are for proof that another installation no longer exists.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [tenure]
+    verbs: [list]
 ---
 # Source: tenure/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -549,6 +557,10 @@ rules:
     resources: [secrets]
     resourceNames: [tenure-ca]
     verbs: [get, update]
+  # For proof that an earlier replica has ended.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: ["tenure-system"]
@@ -760,6 +772,12 @@ spec:
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: TENURE_POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: TENURE_POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            - name: TENURE_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
             - {name: agents, containerPort: 7443}
             - {name: metrics, containerPort: 8080}

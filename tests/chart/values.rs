@@ -127,13 +127,13 @@ async fn a_key_prefix_stays_text_in_the_arguments() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_namespace_scoped_installation_is_granted_only_nodes_and_token_reviews_everywhere() -> Result<()> {
+async fn a_namespace_scoped_installation_is_granted_no_workloads_or_secrets_everywhere() -> Result<()> {
     let release = Release::render(&customised()).await?;
     let mut resources = Vec::new();
     for binding in release.all("ClusterRoleBinding") {
         let role = release.get("ClusterRole", binding["roleRef"]["name"].as_str().unwrap_or_default())?;
         resources.extend(items(&role["rules"]).flat_map(|rule| items(&rule["resources"])));
     }
-    assert_eq!(resources, ["nodes", "tokenreviews"]);
+    assert_eq!(resources, ["nodes", "tokenreviews", "namespaces", "leases"]);
     Ok(())
 }

@@ -88,6 +88,12 @@ spec:
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: TENURE_POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: TENURE_POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            - name: TENURE_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

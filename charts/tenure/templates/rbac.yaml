@@ -41,6 +41,10 @@ subjects:
   resources: [secrets]
   resourceNames: [tenure-ca]
   verbs: [get, update]
+# For proof that an earlier replica has ended.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get]
 {{- if not .Values.installation }}
 - apiGroups: [""]
   resources: [namespaces]
@@ -75,6 +79,14 @@ subjects:
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
   verbs: [create]
+# These two are for proof that another installation no longer exists.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [tenure]
+  verbs: [list]
 {{- end }}
 
 {{- define "tenure.rules.heartbeats" }}

@@ -24,9 +24,14 @@ const OWN: &[Rule] = &[
     (&["get", "list", "watch", "patch"], LEASES, CONTROLLER_LEASE),
     (&["create"], "secrets", ""),
     (&["get", "update"], "secrets", CA_NAME),
+    (&["get"], "pods", ""),
 ];
-const CLUSTER: &[Rule] =
-    &[(&["list", "watch"], "nodes", ""), (&["create"], "tokenreviews.authentication.k8s.io", "")];
+const CLUSTER: &[Rule] = &[
+    (&["list", "watch"], "nodes", ""),
+    (&["create"], "tokenreviews.authentication.k8s.io", ""),
+    (&["list"], "namespaces", ""),
+    (&["list"], LEASES, CONTROLLER_LEASE),
+];
 const NODE_LEASES: &[Rule] = &[(&["get", "list", "watch"], LEASES, "")];
 const WATCHED: &[Rule] = &[
     (&["get", "list", "watch"], "distributedlocks.tenure.dev", ""),

@@ -715,6 +715,11 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      # When no node reaches the API server, Kubernetes taints the first that it misses, and takes that back
+      # some 10 s later, once it misses them all. A shorter stay could cost both replicas.
+      tolerations:
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 15}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 5}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: DoNotSchedule
@@ -908,3 +913,52 @@ spec:
       volumes:
         - name: redis
           secret: {secretName: tenure-redis, optional: true}
+---
+# Source: tenure/templates/flow-schemas.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: tenure.tenure-system.lease
+  labels:
+    app.kubernetes.io/name: tenure
+    app.kubernetes.io/instance: "tenure"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 250
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: tenure, namespace: "tenure-system"}
+      resourceRules:
+        # The level is shared with Kubernetes' own elections, so it gets nothing but the Lease.
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          verbs: ["*"]
+          namespaces: ["tenure-system"]
+---
+# Source: tenure/templates/flow-schemas.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: tenure.tenure-system.locks
+  labels:
+    app.kubernetes.io/name: tenure
+    app.kubernetes.io/instance: "tenure"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: workload-high}
+  matchingPrecedence: 1000
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: tenure, namespace: "tenure-system"}
+      resourceRules:
+        # All but Events, since no grant or takeover waits for those.
+        - apiGroups: ["", authentication.k8s.io, coordination.k8s.io, tenure.dev]
+          resources: ["*"]
+          verbs: ["*"]
+          namespaces: ["*"]
+          clusterScope: true

@@ -34,6 +34,8 @@ crd:
 rbac:
   # -- Let the built-in `view`, `edit` and `admin` roles reach locks.
   aggregate: true
+# -- Install FlowSchemas, so that other workloads' requests to the API server do not delay the controller's.
+flowSchemas: true
 
 redis:
   # -- The URL of your own Redis, which the chart keeps in a Secret. With neither this nor `urlSecret`, the chart runs a Redis.
@@ -76,6 +78,8 @@ resources:
   limits: {memory: 512Mi}
 # -- The controller's affinity.
 affinity: {}
+# -- Leave a replica Pending rather than put all on one node: `true`, `false`, or `auto`, which is true if Helm finds a node for each replica.
+separateNodes: auto
 # -- The controller's spread. Empty means: over nodes strictly, and over zones where possible.
 topologySpreadConstraints: []
 # -- More environment variables for the controller, as in a pod spec.
@@ -85,7 +89,7 @@ podDisruptionBudget: true
 
 # -- The node selector of every pod.
 nodeSelector: {}
-# -- The tolerations of every pod.
+# -- The tolerations of every pod. One that matches the `not-ready` or `unreachable` taint replaces the chart's own.
 tolerations: []
 # -- The priority class of every pod.
 priorityClassName: ""

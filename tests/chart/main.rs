@@ -1,7 +1,9 @@
 //! The chart and what is generated from it, checked with the real helm.
 
+mod access;
 mod generated;
 mod monitoring;
+mod placement;
 mod values;
 
 use anyhow::{Context, Result};
@@ -24,8 +26,11 @@ struct Release(Vec<Value>);
 
 impl Release {
     async fn render(values: &Value) -> Result<Self> {
-        let text = helm(&["template", "tenure"], values).await?.success()?;
-        let objects = serde_yaml::Deserializer::from_str(&text).map(Value::deserialize);
+        Self::parse(&helm(&["template", "tenure"], values).await?.success()?)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let objects = serde_yaml::Deserializer::from_str(text).map(Value::deserialize);
         Ok(Self(objects.collect::<Result<_, _>>()?))
     }
 

@@ -16,6 +16,7 @@ fn customised() -> Value {
         "installation": "east",
         "sharedKeys": {"default": ["lock:a", "$(POD_IP) \"b\": #c"]},
         "crd": {"install": false},
+        "flowSchemas": false,
         "redis": {
             "urlSecret": {"name": "mine"},
             "passwordSecret": {"name": "mine"},
@@ -66,6 +67,8 @@ async fn bad_and_contradictory_values_are_refused_by_name() -> Result<()> {
         (json!({"replica": 3}), "'replica' not allowed"),
         (json!({"redis": {"pasword": "hunter2"}}), "'pasword' not allowed"),
         (json!({"replicas": 0}), "/replicas"),
+        (json!({"separateNodes": "yes"}), "/separateNodes"),
+        (json!({"separateNodes": true, "topologySpreadConstraints": [{}]}), "put minDomains in your own"),
         (json!({"extensionLimit": "soon"}), "/extensionLimit"),
         (json!({"installation": "a:b"}), "/installation"),
         (json!({"watchNamespaces": ["a,b"]}), "/watchNamespaces/0"),
@@ -123,6 +126,21 @@ async fn a_key_prefix_stays_text_in_the_arguments() -> Result<()> {
     let arguments = &release.controller_pod()?["spec"]["containers"][0]["args"];
     let expected = "--allow-shared-keys=default=lock:a,default=$$(POD_IP) \"b\": #c";
     assert!(items(arguments).any(|argument| argument == expected), "{arguments}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replica_is_told_its_pod_and_its_node() -> Result<()> {
+    let release = Release::render(&customised()).await?;
+    let variables = &release.controller_pod()?["spec"]["containers"][0]["env"];
+    for (name, field) in [
+        ("TENURE_POD_NAME", "metadata.name"),
+        ("TENURE_POD_UID", "metadata.uid"),
+        ("TENURE_NODE_NAME", "spec.nodeName"),
+    ] {
+        let expected = json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}});
+        assert!(items(variables).any(|variable| *variable == expected), "{name}: {variables}");
+    }
     Ok(())
 }
 

@@ -37,9 +37,9 @@ spec:
       {{- with .Values.affinity }}
       affinity: {{ toJson . }}
       {{- end }}
-      {{- with .Values.tolerations }}
-      tolerations: {{ toJson . }}
-      {{- end }}
+      # When no node reaches the API server, Kubernetes taints the first that it misses, and takes that back
+      # some 10 s later, once it misses them all. A shorter stay could cost both replicas.
+      {{- include "tenure.tolerations" (list . 15) | nindent 6 }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
@@ -48,6 +48,9 @@ spec:
         - topologyKey: {{ $key }}
           whenUnsatisfiable: {{ $rule }}
           maxSkew: 1
+          {{- if and (eq $rule "DoNotSchedule") (include "tenure.separateNodes" $) }}
+          minDomains: 2
+          {{- end }}
           nodeTaintsPolicy: Honor
           matchLabelKeys: [pod-template-hash]
           labelSelector:

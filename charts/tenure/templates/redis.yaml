@@ -26,12 +26,7 @@ spec:
       affinity: {{ toJson . }}
       {{- end }}
       # It keeps nothing that the controller cannot restore, so it leaves a lost node early.
-      tolerations:
-        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5}
-        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 5}
-        {{- with .Values.tolerations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      {{- include "tenure.tolerations" (list . 5) | nindent 6 }}
       initContainers:
         {{- include "tenure.passwordContainers" (list . $redis.resources) | nindent 8 }}
       containers:

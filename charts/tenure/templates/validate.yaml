@@ -12,6 +12,9 @@
 {{- fail (printf "redis.%s.name is for your own Redis: set redis.url or redis.urlSecret.name too" .) }}
 {{- end }}
 {{- end }}
+{{- if and (eq (toString .Values.separateNodes) "true") .Values.topologySpreadConstraints }}
+{{- fail "topologySpreadConstraints replaces the rule that separateNodes sets: put minDomains in your own constraint" }}
+{{- end }}
 {{- range $namespace, $_ := .Values.sharedKeys }}
 {{- if and $.Values.watchNamespaces (not (has $namespace $.Values.watchNamespaces)) }}
 {{- fail (printf "sharedKeys names the namespace %s, which is not served: add it to watchNamespaces" $namespace) }}

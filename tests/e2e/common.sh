@@ -1,6 +1,9 @@
 #!/usr/bin/env bash
 # What the cluster's scripts and the scenarios share.
 
+# The taint of node3. Only pods that name that node run there, so the cluster has two workers.
+export CONTROL_PLANE=node-role.kubernetes.io/control-plane:NoSchedule
+
 fail() { echo "FAILED: $*" >&2 && exit 1; }
 
 # Retries a command until it succeeds, for PATIENCE seconds.

@@ -112,6 +112,7 @@ nothing_hangs_on_a_namespace_delete_or_an_uninstall_with_locks_held() {
   helm uninstall tenure --namespace tenure-system --wait --timeout 3m
   expect "the CRD and the locks are kept" prints '*/last*/last-pod' k get dlock --output name
   expect "no role is left" prints '' kubectl get clusterroles,roles --all-namespaces --selector app.kubernetes.io/instance=tenure --output name
+  expect "no FlowSchema is left" prints '' kubectl get flowschemas --selector app.kubernetes.io/instance=tenure --output name
   k delete --timeout 60s dlock --all
   kubectl delete --timeout 180s "$CRD" namespace/tenure-system
 }

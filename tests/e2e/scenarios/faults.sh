@@ -19,6 +19,19 @@ redis_node() {
     --output 'jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].nodeName}'
 }
 
+redis_pods() { system get pods --selector app.kubernetes.io/component=redis --output "jsonpath=$1"; } # JSONPATH
+
+# By cordons, since a node selector would also keep Redis from leaving.
+put_redis_on() { # NODE
+  [[ $(redis_node) != "$1" ]] || return 0
+  kubectl cordon --selector "kubernetes.io/hostname!=$1"
+  kubectl taint node node3 "$CONTROL_PLANE-"
+  system delete pod --selector app.kubernetes.io/component=redis
+  eventually "Redis is on $1" prints "$1" redis_node
+  kubectl taint node node3 "$CONTROL_PLANE"
+  kubectl uncordon node1 node2 node3
+}
+
 # The replicas are on different nodes, so the one that is not active is where it is wanted.
 put_the_active_on() { # NODE
   eventually "an active has a standby and Redis" healthy
@@ -31,7 +44,7 @@ put_the_active_on() { # NODE
 record() { awk '$4 == "working" { print $5 }' "$E2E_STATE"/node?/pods/*_"$1"_*/*/*.log | sort -n; }
 has_worked() { prints '?*' record "$1"; }
 
-# Starts LOCK-old, which holds LOCK on NODE, and LOCK-new, which waits on the other node.
+# Starts LOCK-old, which holds LOCK on NODE, and LOCK-new, which waits on another node.
 # The work ignores SIGTERM, the worst case for an overlap.
 contend() { # LOCK NODE
   local loop="sh, -c, 'trap \"\" TERM; while read now _ </proc/uptime; do echo working \$now; usleep 20000; done'"
@@ -66,26 +79,31 @@ a_killed_container_hands_over() {
   done
 }
 
-# Cuts off the node that does not have Redis.
-lose_a_node() { # NAME NODE_FOR_THE_ACTIVE WHAT
-  local trial node fault
-  node=$(other_than "$(redis_node)")
+# Cuts off the holder's node. Adds WHAT to the caller's `waited` if the work moved only after Redis was evicted.
+lose_a_node() { # NAME HOLDER_NODE ACTIVE_NODE REDIS_NODE WHAT
+  local trial fault
   for trial in $(seq "$TRIALS"); do
-    put_the_active_on "$2"
-    contend "$1-$trial" "$node"
+    put_redis_on "$4"
+    put_the_active_on "$3"
+    contend "$1-$trial" "$2"
+    expect "the active is still on $3" prints "$3" node_of "$(active)"
     fault=$(now)
-    cut_off "$node"
-    time_handover "$1-$trial" "$fault" "$3"
-    reconnect "$node"
+    cut_off "$2"
+    time_handover "$1-$trial" "$fault" "node cut off, with $5"
+    prints "$4" redis_pods '{.items[*].spec.nodeName}{..deletionTimestamp}' || waited+=" [$5]"
+    reconnect "$2"
   done
 }
 
-work_on_a_lost_node_is_dead_first_with_the_active_there() {
-  lose_a_node with-active "$(other_than "$(redis_node)")" "node cut off, with the active"
-}
-
-work_on_a_lost_node_is_dead_first_with_neither_the_active_nor_redis_there() {
-  lose_a_node with-neither "$(redis_node)" "node cut off, with neither the active nor Redis"
+work_moves_from_a_lost_node_whatever_else_ran_there() {
+  local waited=''
+  lose_a_node alone node3 node1 node1 "the holder only"
+  lose_a_node with-standby node2 node1 node1 "the holder and the standby"
+  lose_a_node with-active node2 node2 node1 "the holder and the active"
+  lose_a_node with-both node2 node2 node2 "the holder, the active and Redis"
+  lose_a_node with-redis node3 node1 node3 "the holder and Redis"
+  put_redis_on node1
+  [[ ! $waited ]] || fail "the work waited for Redis to be replaced, on a node with$waited"
 }
 
 redis_leaves_a_lost_node_while_a_pod_mode_lock_waits_for_it() {
@@ -97,13 +115,12 @@ redis_leaves_a_lost_node_while_a_pod_mode_lock_waits_for_it() {
   held stranded
   idle_pod spare --overrides "{\"spec\": {\"nodeName\": \"$other\"}}"
   before=$(token stranded)
-  contend with-redis "$node"
+  contend beside "$node"
 
   fault=$(now)
   cut_off "$node"
   PATIENCE=180 eventually "Redis is on the other node" prints "$other" redis_node
-  measured "node cut off, with Redis: Redis replaced at $(since "$fault" "$(now)") s"
-  time_handover with-redis "$fault" "node cut off, with Redis"
+  time_handover beside "$fault" "node cut off, with the holder, the standby and Redis"
 
   eventually "the Pod-mode lock names the pod and node that it waits for" \
     prints "*AwaitingProof*lost*$node*" k get dlock stranded --output wide

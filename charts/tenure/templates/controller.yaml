@@ -37,9 +37,9 @@ spec:
       {{- with .Values.affinity }}
       affinity: {{ toJson . }}
       {{- end }}
-      {{- with .Values.tolerations }}
-      tolerations: {{ toJson . }}
-      {{- end }}
+      # When no node reaches the API server, Kubernetes taints the first that it misses, and takes that back
+      # some 10 s later, once it misses them all. A shorter stay could cost both replicas.
+      {{- include "tenure.tolerations" (list . 15) | nindent 6 }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
@@ -48,6 +48,9 @@ spec:
         - topologyKey: {{ $key }}
           whenUnsatisfiable: {{ $rule }}
           maxSkew: 1
+          {{- if and (eq $rule "DoNotSchedule") (include "tenure.separateNodes" $) }}
+          minDomains: 2
+          {{- end }}
           nodeTaintsPolicy: Honor
           matchLabelKeys: [pod-template-hash]
           labelSelector:
@@ -88,6 +91,12 @@ spec:
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: TENURE_POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: TENURE_POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            - name: TENURE_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

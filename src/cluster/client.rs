@@ -1,7 +1,9 @@
-//! A Kubernetes client with `TCP_NODELAY`.
+//! A Kubernetes client with TCP options that kube has no settings for.
 //!
-//! kube leaves it off and has no setting for it. The first request on each connection then waits 40 ms for the
-//! server to acknowledge the end of the handshake.
+//! Without `TCP_NODELAY`, the first request on each connection waits 40 ms for the server to acknowledge the end of
+//! the handshake. Without keepalive, a dead connection looks like a slow server, and costs a whole deadline.
+
+use std::time::Duration;
 
 use hyper_util::client::legacy::Builder;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -13,6 +15,9 @@ use tower::retry::RetryLayer;
 use tower::{BoxError, ServiceBuilder};
 use tower_http::decompression::DecompressionLayer;
 
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(2);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
+
 /// A client whose tasks run on the calling runtime. Give each of its calls a deadline.
 pub fn client(config: Config) -> Result<Client, Box<kube::Error>> {
     if config.proxy_url.is_some() {
@@ -23,6 +28,10 @@ pub fn client(config: Config) -> Result<Client, Box<kube::Error>> {
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(config.connect_timeout);
+    tcp.set_keepalive(Some(KEEPALIVE_AFTER));
+    tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
+    // The peer's kernel gets as long to acknowledge anything as it gets to accept a connection.
+    tcp.set_tcp_user_timeout(config.connect_timeout);
     let tls = config.rustls_https_connector_with_connector(tcp)?;
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

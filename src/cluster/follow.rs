@@ -11,7 +11,7 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use super::request::{explain_status, explain_unreachable};
-use super::{Complaint, within};
+use super::{Complaint, Patience};
 
 /// kube takes a watch that has been silent for a little longer than this to be dead.
 const WATCH_SECONDS: u32 = 15;
@@ -25,6 +25,7 @@ pub struct Follower<K> {
     doing: String,
     events: BoxStream<'static, watcher::Result<Event<K>>>,
     listing: bool,
+    pages: Patience,
     listed_at: Instant,
     /// Once the watch has failed: whether it had worked since the last list.
     had_worked: Option<bool>,
@@ -48,6 +49,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
             config,
             doing: format!("watch {what}"),
             listing: true,
+            pages: Patience::at_least(PAGE_DEADLINE),
             listed_at: Instant::now(),
             had_worked: None,
             backoff: backoff(),
@@ -63,9 +65,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
 
     pub async fn next(&mut self) -> Event<K> {
         loop {
-            let deadline = if self.listing { PAGE_DEADLINE } else { Duration::MAX };
+            let next = self.events.next().map(Ok);
+            let next = if self.listing { self.pages.within(&(), next).await } else { next.await };
             let mut delay = Duration::ZERO;
-            match within(deadline, self.events.next().map(Ok)).await {
+            match next {
                 Ok(Some(Ok(event))) => {
                     self.listing = matches!(event, Event::Init | Event::InitApply(_));
                     self.had_worked = None;

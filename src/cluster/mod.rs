@@ -18,7 +18,7 @@ mod writes;
 
 pub use client::client;
 pub use complaint::Complaint;
-pub use deadline::{DEADLINE, within};
+pub use deadline::{DEADLINE, Patience, within};
 pub use events::EventWriter;
 pub use heartbeats::NodeHeartbeats;
 pub use inventory::Inventory;

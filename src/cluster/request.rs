@@ -8,8 +8,9 @@ use kube::core::Status;
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 
+use super::deadline::is_late;
 use super::refusal::names_an_object;
-use super::{Complaint, DEADLINE, within};
+use super::{Complaint, DEADLINE, Patience, within};
 use crate::api::Namespace;
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -59,6 +60,12 @@ impl Failure {
         matches!(self, Self::Rejected { status, .. } if test(status))
     }
 
+    /// Whether the deadline ran out, here or in the API server.
+    pub fn is_late(&self) -> bool {
+        matches!(self, Self::Transport(error) if is_late(error))
+            || self.code() == Some(StatusCode::GATEWAY_TIMEOUT)
+    }
+
     /// The answer's `Retry-After`, or zero.
     pub fn retry_after(&self) -> Duration {
         match self {
@@ -98,6 +105,7 @@ pub fn path<K: Resource<DynamicType = ()>>(namespace: Option<&str>, name: &str) 
     format!("{}/{name}", K::url_path(&(), namespace)).trim_end_matches('/').to_owned()
 }
 
+/// The API server is told the deadline too, and cuts its webhooks short to meet it.
 pub async fn call<T: DeserializeOwned>(
     client: &Client,
     method: Method,
@@ -147,8 +155,10 @@ pub async fn get<T: DeserializeOwned>(
 /// Waits until the UID of a namespace can be read.
 pub async fn namespace_uid(client: &Client, namespace: &Namespace) -> String {
     let (complaint, path) = (Complaint::default(), path::<NamespaceObject>(None, namespace));
+    let patience = Patience::default();
     loop {
-        match call::<NamespaceObject>(client, Method::GET, &path, None, DEADLINE).await {
+        let read = |deadline| call::<NamespaceObject>(client, Method::GET, &path, None, deadline);
+        match patience.time(&(), read).await {
             Ok(namespace) => return namespace.metadata.uid.unwrap_or_default(),
             Err(failure) => complaint.raise(&failure.explain(&format!("read namespace {namespace}"))),
         }

@@ -3,25 +3,36 @@
 use http::{Method, StatusCode};
 use k8s_openapi::api::core::v1::Pod as PodKind;
 use kube::{Client, Resource};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tenure_rules::{Label, Lock, MarkWrite, Outcome, Pod, StatusWrite, Version};
 
 use super::refusal::is_internal_error;
-use super::request::{call, get, path};
+use super::request::{Failure, call, get, path};
 use super::slim::{Decode, Slim, parse_version};
-use super::{Complaint, DEADLINE};
-use crate::api::{DistributedLock, names};
+use super::{Complaint, Patience};
+use crate::api::{DistributedLock, Namespace, names};
 
 /// Writes to locks and pods.
 pub struct Writer {
     client: Client,
     complaint: Complaint,
+    // A slow webhook applies to writes of one kind, and often in only some namespaces.
+    lock_writes: Patience<Namespace>,
+    pod_writes: Patience<Namespace>,
+    reads: Patience,
 }
 
 impl Writer {
     /// A writer that uses this client.
     pub fn new(client: Client) -> Self {
-        Self { client, complaint: Complaint::default() }
+        Self {
+            client,
+            complaint: Complaint::default(),
+            lock_writes: Patience::default(),
+            pod_writes: Patience::default(),
+            reads: Patience::default(),
+        }
     }
 
     /// Replaces a lock's status. The API server ignores any spec in such a write, so none is sent.
@@ -37,6 +48,8 @@ impl Writer {
             path: path::<DistributedLock>(Some(&lock.namespace), &lock.name),
             uid,
             version: *version,
+            namespace: &lock.namespace,
+            patience: &self.lock_writes,
         };
         match target.write::<Result<Box<Lock>, String>>(self, Method::PUT, "/status", &body).await {
             Outcome::Applied(Ok(lock)) => Outcome::Applied(lock),
@@ -60,16 +73,26 @@ impl Writer {
                 key(names::RECORD_ANNOTATION_PREFIX): mark.record.as_ref().map(|record| json!(record).to_string()),
             },
         }});
-        let target = Target { path: path::<PodKind>(Some(&lock.namespace), pod), uid, version: *version };
+        let target = Target {
+            path: path::<PodKind>(Some(&lock.namespace), pod),
+            uid,
+            version: *version,
+            namespace: &lock.namespace,
+            patience: &self.pod_writes,
+        };
         if *nudge {
             // A patch replaces all tolerations, so read them first. If they change meanwhile, the precondition fails.
-            match get::<Value>(&self.client, &target.path, DEADLINE).await {
+            match self.read::<Value>(&target.path).await {
                 Ok(Some(pod)) => body["spec"] = json!({"tolerations": nudged_tolerations(&pod)}),
                 Ok(None) => return Outcome::Superseded(None),
                 Err(_) => return Outcome::Unknown,
             }
         }
         target.write(self, Method::PATCH, "", &body).await
+    }
+
+    async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Failure> {
+        self.reads.time(&(), |deadline| get(&self.client, path, deadline)).await
     }
 }
 
@@ -91,18 +114,21 @@ struct Target<'a> {
     path: String,
     uid: &'a str,
     version: Version,
+    namespace: &'a Namespace,
+    patience: &'a Patience<Namespace>,
 }
 
 impl Target<'_> {
     async fn write<T: Decode>(
         &self,
-        Writer { client, complaint }: &Writer,
+        writer: &Writer,
         method: Method,
         suffix: &str,
         body: &Value,
     ) -> Outcome<T> {
         let path = format!("{}{suffix}", self.path);
-        let send = || call::<Slim<T>>(client, method.clone(), &path, Some(body), DEADLINE);
+        let request = |deadline| call::<Slim<T>>(&writer.client, method.clone(), &path, Some(body), deadline);
+        let send = || self.patience.time(self.namespace, request);
         let answer = match send().await {
             // It may be a passing fault, so only a second one counts. The precondition makes a repeat harmless.
             Err(failure) if failure.is(is_internal_error) => send().await,
@@ -114,7 +140,7 @@ impl Target<'_> {
         };
         tracing::debug!(%failure, path = self.path, "a write failed");
         let outcome = match failure.code() {
-            Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND) => self.reread(client, None).await,
+            Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND) => self.reread(writer, None).await,
             // A webhook that is down gives this. The rules retry a refused write more slowly and show its message,
             // but never take it as proof that nothing was written.
             Some(StatusCode::INTERNAL_SERVER_ERROR) if failure.is(is_internal_error) => {
@@ -122,7 +148,7 @@ impl Target<'_> {
             }
             // A write to a re-created object gets 422 for its UID, and not 409. A read tells that from an invalid
             // write.
-            Some(StatusCode::UNPROCESSABLE_ENTITY) => self.reread(client, Some(failure.to_string())).await,
+            Some(StatusCode::UNPROCESSABLE_ENTITY) => self.reread(writer, Some(failure.to_string())).await,
             Some(StatusCode::FORBIDDEN | StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) => {
                 Outcome::Refused(failure.to_string())
             }
@@ -136,13 +162,20 @@ impl Target<'_> {
             // Without the object's name, so that a fault that hits every lock is logged once.
             let name = self.path.rsplit('/').next().unwrap_or_default();
             let doing = format!("write {}{suffix}", T::Kind::plural(&()));
-            complaint.raise(&failure.explain(&doing).replace(&format!(" \"{name}\""), ""));
+            writer.complaint.raise(&if failure.is_late() {
+                format!(
+                    "cannot {doing} in time: look for a slow admission webhook, and check the API server's health; \
+                     the controller keeps trying, and waits longer"
+                )
+            } else {
+                failure.explain(&doing).replace(&format!(" \"{name}\""), "")
+            });
         }
         outcome
     }
 
-    async fn reread<T: Decode>(&self, client: &Client, refusal: Option<String>) -> Outcome<T> {
-        let Ok(found) = get::<Slim<T>>(client, &self.path, DEADLINE).await else { return Outcome::Unknown };
+    async fn reread<T: Decode>(&self, writer: &Writer, refusal: Option<String>) -> Outcome<T> {
+        let Ok(found) = writer.read::<Slim<T>>(&self.path).await else { return Outcome::Unknown };
         let found = found.filter(|object| object.meta().uid.as_deref() == Some(self.uid));
         let version =
             found.as_ref().and_then(|object| object.meta().resource_version.as_deref()).map(parse_version);

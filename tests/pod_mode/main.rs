@@ -15,3 +15,4 @@ mod replicas;
 mod scene;
 mod slots;
 mod store;
+mod webhook;

@@ -22,7 +22,7 @@ use tokio_rustls::{TlsAcceptor, rustls};
 
 use crate::api::Namespace;
 use crate::api::names::CA_NAME;
-use crate::cluster::{Complaint, DEADLINE, within};
+use crate::cluster::{Complaint, Patience};
 
 /// The entry with the CA's certificate, in the Secret and in each `ConfigMap`.
 pub const CERTIFICATE: &str = "ca.crt";
@@ -152,6 +152,7 @@ pub struct Store {
     secrets: Api<Secret>,
     namespace: Namespace,
     complaint: Complaint,
+    patience: Patience,
 }
 
 impl Store {
@@ -160,6 +161,7 @@ impl Store {
             secrets: Api::namespaced(client, namespace),
             namespace: namespace.clone(),
             complaint: Complaint::default(),
+            patience: Patience::default(),
         }
     }
 
@@ -196,23 +198,26 @@ impl Store {
 
     async fn load(&self) -> Result<Keys, Error> {
         let (now, params) = (OffsetDateTime::now_utc(), PostParams::default());
-        let written = match within(DEADLINE, self.secrets.get_opt(CA_NAME)).await.map_err(Box::new)? {
-            None => {
-                let metadata = ObjectMeta { name: Some(CA_NAME.to_owned()), ..ObjectMeta::default() };
-                within(DEADLINE, self.secrets.create(&params, &Ca::generate(now)?.to_secret(metadata))).await
-            }
-            Some(secret) => match Ca::read(&secret)? {
-                ca if now.unix_timestamp() < ca.renew_after => return ca.issue(now),
-                ca => {
-                    let renewed = ca.renew(now)?.to_secret(secret.metadata);
-                    within(DEADLINE, self.secrets.replace(CA_NAME, &params, &renewed)).await
+        let written =
+            match self.patience.within(&(), self.secrets.get_opt(CA_NAME)).await.map_err(Box::new)? {
+                None => {
+                    let metadata = ObjectMeta { name: Some(CA_NAME.to_owned()), ..ObjectMeta::default() };
+                    self.patience
+                        .within(&(), self.secrets.create(&params, &Ca::generate(now)?.to_secret(metadata)))
+                        .await
                 }
-            },
-        };
+                Some(secret) => match Ca::read(&secret)? {
+                    ca if now.unix_timestamp() < ca.renew_after => return ca.issue(now),
+                    ca => {
+                        let renewed = ca.renew(now)?.to_secret(secret.metadata);
+                        self.patience.within(&(), self.secrets.replace(CA_NAME, &params, &renewed)).await
+                    }
+                },
+            };
         let secret = match written {
             // Another replica was first.
             Err(kube::Error::Api(status)) if status.code == 409 => {
-                within(DEADLINE, self.secrets.get(CA_NAME)).await
+                self.patience.within(&(), self.secrets.get(CA_NAME)).await
             }
             written => written,
         };

@@ -8,6 +8,7 @@ pub mod cli;
 pub mod cluster;
 pub mod controller;
 pub mod naming;
+mod ration;
 mod sidecar;
 pub mod store;
 mod supervisor;

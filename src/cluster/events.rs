@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use http::Method;
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -11,69 +12,120 @@ use serde_json::{Value, json};
 use tenure_rules::{Announcement, News};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::refusal::namespace_is_terminating;
 use super::request::{call, path};
-use super::{Complaint, DEADLINE};
-use crate::api::{DistributedLock, Namespace};
+use super::{Complaint, Patience};
+use crate::api::{DistributedLock, LockId, Namespace};
+use crate::ration::Ration;
 
 const QUEUE: usize = 1024;
-/// Keeps an Event from competing with the handover that it reports.
-const DELAY: Duration = Duration::from_millis(100);
+/// Keeps an Event from competing with the new holder's first work.
+const DELAY: Duration = Duration::from_millis(20);
 /// Keeps Events to a small share of what the API server can write.
 const SPACING: Duration = Duration::from_millis(20);
+/// More than one, so that a slow request does not hold up the queue.
+const IN_FLIGHT: usize = 4;
+/// For each reason on each lock. A lock that changes hands all the time gets a sample.
+const LOCK_BURST: u32 = 25;
+const LOCK_PERIOD: Duration = Duration::from_secs(20);
+/// One namespace gets half of the queue, and half of the rate.
+const NAMESPACE_BURST: u32 = 512;
+const NAMESPACE_PERIOD: Duration = SPACING.saturating_mul(2);
 const LONGEST_NOTE: usize = 1024;
 
 /// Queues Events for one background writer.
 pub struct EventWriter {
-    queue: mpsc::Sender<(Instant, Namespace, Value)>,
-    replica: String,
+    queue: mpsc::Sender<Queued>,
+    locks: Ration<(LockId, &'static str)>,
+    namespaces: Ration<Namespace>,
+}
+
+struct Queued {
+    announcement: Announcement,
+    happened: jiff::Timestamp,
+    due: Instant,
 }
 
 impl EventWriter {
     /// `replica` names this process in each Event.
     pub fn start(client: Client, replica: &str, tasks: &mut JoinSet<()>) -> Self {
-        let (queue, mut queued) = mpsc::channel::<(Instant, Namespace, Value)>(QUEUE);
-        tasks.spawn(async move {
-            let complaint = Complaint::default();
-            while let Some((due, namespace, event)) = queued.recv().await {
-                tokio::time::sleep_until(due).await;
-                let path = path::<Event>(Some(&namespace), "");
-                let failure =
-                    call::<IgnoredAny>(&client, Method::POST, &path, Some(&event), DEADLINE).await.err();
-                let pause = failure.as_ref().map_or(SPACING, |failure| failure.retry_after().max(SPACING));
-                // A namespace that is being deleted refuses Events, and that is no fault.
-                if let Some(failure) = failure.filter(|it| !it.is(namespace_is_terminating)) {
-                    complaint.raise(&failure.explain("write Events"));
-                }
-                tokio::time::sleep(pause).await;
-            }
-        });
-        Self { queue, replica: replica.to_owned() }
+        let (queue, queued) = mpsc::channel(QUEUE);
+        tasks.spawn(write_all(client, replica.to_owned(), queued));
+        Self {
+            queue,
+            locks: Ration::new(LOCK_BURST, LOCK_PERIOD),
+            namespaces: Ration::new(NAMESPACE_BURST, NAMESPACE_PERIOD),
+        }
     }
 
-    /// Queues an Event, unless the lock is gone or the queue is full.
-    pub fn publish(&self, Announcement { lock, uid, news }: &Announcement) {
-        let (Some(uid), Ok(slot)) = (uid, self.queue.try_reserve()) else { return };
-        let (kind, reason, note) = match news {
+    /// Queues an Event, unless the lock is gone, it or its namespace has had its share, or the queue is full.
+    pub fn publish(&self, announcement: &Announcement) {
+        let Announcement { lock, uid, news } = announcement;
+        if uid.is_some()
+            && self.locks.allows(&(lock.clone(), reason(news)))
+            && self.namespaces.allows(&lock.namespace)
+            && let Ok(slot) = self.queue.try_reserve()
+        {
+            let (happened, due) = (jiff::Timestamp::now(), Instant::now() + DELAY);
+            slot.send(Queued { announcement: announcement.clone(), happened, due });
+        }
+    }
+}
+
+async fn write_all(client: Client, replica: String, queued: mpsc::Receiver<Queued>) {
+    let (complaint, patience) = (Complaint::default(), Patience::default());
+    let spaced = stream::unfold((queued, Instant::now()), |(mut queued, earliest)| async move {
+        let next = queued.recv().await?;
+        sleep_until(next.due.max(earliest)).await;
+        Some((next, (queued, Instant::now() + SPACING)))
+    });
+    let (client, replica, complaint, patience) = (&client, &replica, &complaint, &patience);
+    let write = |queued: Queued| async move {
+        let (namespace, event) = (&queued.announcement.lock.namespace, queued.event(replica));
+        let path = path::<Event>(Some(namespace), "");
+        let post = |deadline| call::<IgnoredAny>(client, Method::POST, &path, Some(&event), deadline);
+        // A namespace that is being deleted refuses Events, and that is no fault.
+        if let Err(failure) = patience.time(namespace, post).await
+            && !failure.is(namespace_is_terminating)
+        {
+            complaint.raise(&failure.explain("write Events"));
+            sleep(failure.retry_after()).await;
+        }
+    };
+    spaced.for_each_concurrent(IN_FLIGHT, write).await;
+}
+
+fn reason(news: &News) -> &'static str {
+    match news {
+        News::Granted { .. } => "Granted",
+        News::Ended { .. } => "Ended",
+        News::Warning { reason, .. } => reason,
+    }
+}
+
+impl Queued {
+    fn event(&self, replica: &str) -> Value {
+        let Announcement { lock, uid, news } = &self.announcement;
+        let (kind, note) = match news {
             News::Granted { pod, token, slot, .. } => {
-                ("Normal", "Granted", format!("pod {pod} holds slot {slot} with token {token}"))
+                ("Normal", format!("pod {pod} holds slot {slot} with token {token}"))
             }
             News::Ended { pod, token, cause } => {
-                ("Normal", "Ended", format!("the term of pod {pod} with token {token} has ended: {cause}"))
+                ("Normal", format!("the term of pod {pod} with token {token} has ended: {cause}"))
             }
-            News::Warning { reason, message } => ("Warning", *reason, message.clone()),
+            News::Warning { message, .. } => ("Warning", message.clone()),
         };
-        let event = json!({
+        json!({
             "metadata": {"generateName": format!("{}-", lock.name)},
-            "eventTime": MicroTime(jiff::Timestamp::now()),
+            "eventTime": MicroTime(self.happened),
             "type": kind,
-            "reason": reason,
+            "reason": reason(news),
             "action": "Elect",
             "note": note[..note.floor_char_boundary(LONGEST_NOTE)],
             "reportingController": "tenure.dev/controller",
-            "reportingInstance": self.replica,
+            "reportingInstance": replica,
             "regarding": {
                 "apiVersion": DistributedLock::api_version(&()),
                 "kind": DistributedLock::kind(&()),
@@ -81,7 +133,6 @@ impl EventWriter {
                 "name": lock.name,
                 "uid": uid,
             },
-        });
-        slot.send((Instant::now() + DELAY, lock.namespace.clone(), event));
+        })
     }
 }

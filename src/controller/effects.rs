@@ -78,6 +78,24 @@ impl Effects {
 }
 
 fn log(Announcement { lock, news, .. }: &Announcement) {
+    use std::mem::{Discriminant, discriminant};
+    use std::sync::LazyLock;
+    use std::time::Duration;
+
+    use crate::api::LockId;
+    use crate::ration::Ration;
+
+    // Writing a line blocks the control thread. The burst covers every slot of a lock, twice.
+    static LINES: LazyLock<Ration<(LockId, Discriminant<News>)>> =
+        LazyLock::new(|| Ration::new(128, Duration::from_millis(200)));
+    static OMISSIONS: LazyLock<Ration<LockId>> = LazyLock::new(|| Ration::new(1, Duration::from_mins(1)));
+
+    if !LINES.allows(&(lock.clone(), discriminant(news))) {
+        if OMISSIONS.allows(lock) {
+            tracing::info!(%lock, "this lock is too busy to log every term; the metrics count them all");
+        }
+        return;
+    }
     match news {
         News::Granted { pod, token, slot, .. } => {
             tracing::info!(%lock, %pod, token = token.0, slot, "term granted");

@@ -10,9 +10,7 @@ use std::{fs, io};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tenure_io::wire::{self, Wire};
-use tenure_protocol::frames::{
-    ALPN, AUDIENCE, CA_NAME, Ground, Hello, MAX_FRAME, Message, SERVER_NAME, Welcome,
-};
+use tenure_protocol::frames::{ALPN, AUDIENCE, CA_NAME, Ground, Hello, Message, SERVER_NAME, Welcome};
 use tenure_protocol::{AgentId, LockName};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::Semaphore;
@@ -28,14 +26,16 @@ use super::{Config, Error};
 
 /// Allows for one lost SYN. After that, a new attempt is quicker than waiting for the kernel to resend again.
 const CONNECT_DEADLINE: Duration = Duration::from_millis(1500);
-const WELCOME_DEADLINE: Duration = Duration::from_secs(10);
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+/// A replica that has shaken hands is alive, and answers within its own deadlines, which a slow API server lengthens.
+const WELCOME_DEADLINE: Duration = Duration::from_mins(1);
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(6);
 /// Lets all the bids of a process that lose a replica together share one query.
 const LOOKUP_FRESH: Duration = Duration::from_millis(200);
 /// A process with many bids that dialled all at once would starve its own heartbeats, and finish no
 /// handshake before all had timed out.
 const DIALS_PER_ADDRESS: usize = 16;
-const MAX_TOKEN: usize = MAX_FRAME - 1024;
+const MAX_TOKEN: usize = wire::MAX_HELLO - 1024;
 const CHECK_CONTROLLER: &str = "check that Tenure is running, and the address in --controller";
 
 pub type Connection = Wire<TlsStream<TcpStream>>;
@@ -98,13 +98,12 @@ impl Dialer {
             let socket = timeout(CONNECT_DEADLINE, TcpStream::connect(address)).await??;
             wire::tune(&socket)?;
             let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
-            let mut wire = Wire::new(connector.connect(name, socket).await?);
+            let mut wire = Wire::new(timeout(HANDSHAKE_DEADLINE, connector.connect(name, socket)).await??);
             wire.queue(&hello)?;
-            let answer = wire.receive().await?;
+            let answer = timeout(WELCOME_DEADLINE, wire.receive()).await??;
             Ok((wire, answer))
         };
-        let answer = timeout(WELCOME_DEADLINE, exchange).await.unwrap_or_else(|late| Err(late.into()));
-        match answer.map_err(|error| self.explain(address, &error))? {
+        match exchange.await.map_err(|error| self.explain(address, &error))? {
             (wire, Message::Welcome(welcome)) => {
                 *self.ticket.lock() = Some(welcome.ticket.clone());
                 Ok((wire, welcome))
@@ -195,6 +194,7 @@ fn connector_for(pem: &[u8]) -> io::Result<TlsConnector> {
         .with_no_client_auth();
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.resumption = Resumption::disabled();
+    tls.max_fragment_size = Some(wire::MAX_RECORD);
     Ok(Arc::new(tls).into())
 }
 

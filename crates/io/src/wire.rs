@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::{SinkExt, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,10 +15,17 @@ use tenure_protocol::frames::MAX_FRAME;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
-use tokio_util::codec::{Framed, LengthDelimitedCodec};
+use tokio_util::codec::{Encoder, Framed, LengthDelimitedCodec};
 
 /// How long a peer's kernel may stay silent before the connection is given up.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(8);
+
+/// The largest hello that a replica takes, in bytes. A token is about 1.3 KiB, and under 3 KiB with the longest names.
+pub const MAX_HELLO: usize = 5 * 1024;
+/// The largest report that a replica takes. Raising this or [`MAX_RECORD`] costs memory for each of its connections.
+pub const MAX_REPORT: usize = 512;
+/// The largest TLS record that an agent may count on being taken. A record is buffered whole, whatever frames it holds.
+pub const MAX_RECORD: usize = 1024;
 
 const MAX_BACKLOG: usize = 2 * MAX_FRAME;
 /// Fits a heartbeat or its answer. A replica has two such buffers for each agent.
@@ -43,6 +50,10 @@ pub fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_tcp_user_timeout(Some(SILENCE_LIMIT))
 }
 
+fn codec() -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec()
+}
+
 /// One end of a connection. Sending never waits, so a peer that stops reading holds nothing up.
 pub struct Wire<S> {
     frames: Framed<S, LengthDelimitedCodec>,
@@ -52,13 +63,24 @@ pub struct Wire<S> {
 impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
     /// Frames `stream`.
     pub fn new(stream: S) -> Self {
-        let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec();
-        Self { frames: Framed::with_capacity(stream, codec, BUFFER), unflushed: false }
+        Self { frames: Framed::with_capacity(stream, codec(), BUFFER), unflushed: false }
+    }
+
+    /// Takes no frame of more than `bytes` from now on, and frees the room that earlier frames needed.
+    pub fn limit_incoming(&mut self, bytes: usize) {
+        self.frames.codec_mut().set_max_frame_length(bytes);
+        let unread = std::mem::replace(self.frames.read_buffer_mut(), BytesMut::with_capacity(BUFFER));
+        self.frames.read_buffer_mut().extend_from_slice(&unread);
     }
 
     /// The stream underneath.
     pub fn stream(&self) -> &S {
         self.frames.get_ref()
+    }
+
+    /// The stream underneath, for its settings.
+    pub fn stream_mut(&mut self) -> &mut S {
+        self.frames.get_mut()
     }
 
     /// Queues a frame. It goes out during the next [`Self::receive`] or [`Self::finish`].
@@ -67,14 +89,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
             return Err(io::Error::other("the peer has stopped reading"));
         }
         self.unflushed = true;
-        self.frames.start_send_unpin(Bytes::from(serde_json::to_vec(frame)?))
+        // The stream's own codec has the limit on incoming frames.
+        codec().encode(Bytes::from(serde_json::to_vec(frame)?), self.frames.write_buffer_mut())
+    }
+
+    /// Sends what is queued. It is ready once the kernel has it all.
+    pub fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.unflushed {
+            ready!(SinkExt::<Bytes>::poll_flush_unpin(&mut self.frames, context))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// Sends what is queued, and polls for the next frame. The end of the stream is an error.
     pub fn poll_receive<T: DeserializeOwned>(&mut self, context: &mut Context<'_>) -> Poll<io::Result<T>> {
-        if self.unflushed {
-            self.unflushed = SinkExt::<Bytes>::poll_flush_unpin(&mut self.frames, context)?.is_pending();
-        }
+        let _ = self.poll_flush(context)?;
         let frame = ready!(self.frames.poll_next_unpin(context)).ok_or(io::ErrorKind::UnexpectedEof)??;
         Poll::Ready(Ok(serde_json::from_slice(&frame)?))
     }

@@ -2,22 +2,29 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use governor::{DefaultDirectRateLimiter, RateLimiter};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
 use kube::api::{Api, PostParams};
 use ring::hmac;
 use tenure_protocol::frames::{AUDIENCE, Ground, Hello, Refusal};
 use tenure_rules::Identity;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
-use super::limits::{CONNECTIONS_PER_POD, Full, Limits, Place, Places, REPORTS_PER_POD};
+use super::limits::{CONNECTIONS_PER_POD, Limit, Limits};
+use super::pace::Pace;
+use super::places::{Place, Places};
 use crate::api::{LockId, Namespace, PodName, PodUid};
-use crate::cluster::{DEADLINE, within};
+use crate::cluster::Patience;
 use crate::naming::lock_name;
 
 const LONGEST_AGENT_ID: usize = 63;
-const CONCURRENT_REVIEWS: usize = 16;
+const CONCURRENT_REVIEWS: usize = 32;
+/// Keeps an address with many tokens from filling the line that other addresses join.
+const CONCURRENT_REVIEWS_PER_ADDRESS: usize = 16;
+/// With the longest deadline of the review itself, this is within what an agent waits for its welcome.
+const LONGEST_WAIT_FOR_REVIEW: Duration = Duration::from_secs(10);
 const CURE: &str =
     "mount a projected serviceAccountToken with audience \"tenure\", and name it with --token-file";
 
@@ -25,27 +32,41 @@ const CURE: &str =
 pub struct Admitted {
     pub identity: Identity,
     pub ticket: String,
-    /// Shares the pod's budget of reports.
-    pub place: Place<PodUid, DefaultDirectRateLimiter>,
-    pub namespace_place: Place<Namespace, ()>,
+    pub pod: Place<PodUid, Pace>,
+    pub namespace: Place<Namespace, Pace>,
+    total: Limit,
+}
+
+impl Admitted {
+    /// Resolves when the connection must make way for another namespace's.
+    pub async fn turned_out(&self) -> Limit {
+        self.namespace.turned_out().await;
+        self.total
+    }
+
+    pub fn log(&self, limit: Limit) {
+        limit.log(&self.namespace.party, Some(&self.identity.pod));
+    }
 }
 
 pub struct Admission {
     reviews: Api<TokenReview>,
-    review_queue: Arc<Places<IpAddr, ()>>,
+    patience: Patience,
+    review_queue: Arc<Places<IpAddr, Semaphore>>,
     reviewing: Semaphore,
-    connections: Arc<Places<PodUid, DefaultDirectRateLimiter>>,
-    namespaces: Arc<Places<Namespace, ()>>,
+    pods: Arc<Places<PodUid, Pace>>,
+    namespaces: Arc<Places<Namespace, Pace>>,
 }
 
 impl Admission {
     pub fn new(client: kube::Client, limits: &Limits) -> Self {
         Self {
             reviews: Api::all(client),
-            review_queue: Places::new(limits.unauthenticated / 4, limits.unauthenticated),
+            patience: Patience::default(),
+            review_queue: Places::in_all(limits.reviews),
             reviewing: Semaphore::new(CONCURRENT_REVIEWS),
-            connections: Places::new(CONNECTIONS_PER_POD, limits.connections),
-            namespaces: Places::new(limits.connections / 4 * 3, limits.connections),
+            pods: Places::for_each(CONNECTIONS_PER_POD),
+            namespaces: Places::in_all(limits.connections),
         }
     }
 
@@ -63,42 +84,46 @@ impl Admission {
             Some(pod) => pod,
             None => self.review(hello.token, source).await?,
         };
-        let place = self.connections.take(pod.uid.clone(), || RateLimiter::direct(REPORTS_PER_POD));
-        let place = place.map_err(|full| {
-            let message = match full {
-                Full::Party(limit) => {
-                    format!("this pod has {limit} connections; spread its locks over more pods")
-                }
-                Full::Total(limit) => format!("the controller has {limit} agents; add another installation"),
-            };
-            refusal(Ground::Unavailable, message)
-        })?;
-        let namespace_place = self.namespaces.take(pod.namespace.clone(), || ()).map_err(|_| {
-            refusal(
-                Ground::Unavailable,
-                "this namespace has its share of the controller's connections; add another installation",
-            )
-        })?;
+        let refuse = |limit: Limit| {
+            limit.log(&pod.namespace, Some(&pod.name));
+            refusal(Ground::Unavailable, limit.to_string())
+        };
+        let pod_place = self.pods.take(pod.uid.clone(), Pace::pod);
+        let pod_place = pod_place.ok_or_else(|| refuse(Limit::PodConnections(self.pods.limit())))?;
+        let total = Limit::Connections(self.namespaces.limit());
+        let namespace =
+            self.namespaces.take(pod.namespace.clone(), Pace::namespace).ok_or_else(|| refuse(total))?;
         let ticket = pod.ticket(key);
         let lock = LockId { namespace: pod.namespace, name: hello.lock };
         let identity =
             Identity { lock, pod: pod.name, pod_uid: pod.uid, agent: hello.agent, observe: hello.observe };
-        Ok(Admitted { identity, ticket, place, namespace_place })
+        Ok(Admitted { identity, ticket, pod: pod_place, namespace, total })
     }
 
     async fn review(&self, token: String, source: IpAddr) -> Result<Pod, Refusal> {
         if token.is_empty() {
             return Err(refusal(Ground::Unauthenticated, format!("the token is empty; {CURE}")));
         }
-        let _queued = self.review_queue.take(source, || ()).map_err(|_| {
-            refusal(Ground::Unavailable, "too many tokens await review at the controller; try again")
-        })?;
+        let refuse = |limit: Limit| {
+            limit.log(&source, None);
+            refusal(Ground::Unavailable, limit.to_string())
+        };
+        let full = Limit::Reviews(self.review_queue.limit());
+        let queued = self.review_queue.take(source, || Semaphore::new(CONCURRENT_REVIEWS_PER_ADDRESS));
+        let queued = queued.ok_or_else(|| refuse(full))?;
+        let turn = async { (queued.shared.acquire().await, self.reviewing.acquire().await) };
+        let _turn = tokio::select! {
+            biased;
+            () = queued.turned_out() => Err(full),
+            turn = timeout(LONGEST_WAIT_FOR_REVIEW, turn) => turn.or(Err(Limit::ReviewWait(LONGEST_WAIT_FOR_REVIEW))),
+        }
+        .map_err(refuse)?;
+        queued.protect(true);
+
         let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.to_owned()]), token: Some(token) };
-        let request = TokenReview { spec, ..TokenReview::default() };
-        let review = within(DEADLINE, async {
-            let _turn = self.reviewing.acquire().await;
-            self.reviews.create(&PostParams::default(), &request).await
-        });
+        let (request, params) = (TokenReview { spec, ..TokenReview::default() }, PostParams::default());
+        // Boxed, since every connection in the lobby would otherwise keep room for it.
+        let review = Box::pin(self.patience.within(&(), self.reviews.create(&params, &request)));
         let review = review.await.map_err(|error| {
             let cure = "it needs the API server, and RBAC to create tokenreviews";
             refusal(Ground::Unavailable, format!("the controller cannot review the token; {cure}: {error}"))

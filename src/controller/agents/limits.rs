@@ -1,26 +1,32 @@
-//! How much of a replica agents may use.
+//! How much of a replica agents may use. `docs/sizing.md` adds these up against the chart's memory limit.
 
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::fmt::Display;
 use std::io;
 use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use governor::Quota;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use parking_lot::Mutex;
 
+use crate::ration::Ration;
+
+const CONNECTIONS: usize = 11_000;
+const UNAUTHENTICATED: usize = 1024;
 pub const CONNECTIONS_PER_POD: usize = 2048;
-/// Leaves room for a lock that changes hands every few milliseconds.
-pub const REPORTS_PER_CONNECTION: Quota = Quota::per_second(NonZeroU32::new(1000).unwrap());
+
+/// A second. Leaves room for a lock that changes hands every 0.1 ms.
+pub const REPORTS_PER_CONNECTION: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
 /// Leaves room for 1,000 locks with the shortest lease.
-pub const REPORTS_PER_POD: Quota = Quota::per_second(NonZeroU32::new(15_000).unwrap());
+pub const REPORTS_PER_POD: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
+pub const REPORTS_PER_NAMESPACE: NonZeroU32 = NonZeroU32::new(30_000).unwrap();
 
 /// The limits that depend on how many files the process may open.
 pub struct Limits {
     pub connections: usize,
-    /// Applies twice: to connections before their hello, and to those that await a `TokenReview`.
-    pub unauthenticated: usize,
+    /// Connections before their hello.
+    pub lobby: usize,
+    /// Connections that await a `TokenReview`.
+    pub reviews: usize,
 }
 
 impl Limits {
@@ -29,82 +35,51 @@ impl Limits {
         let (_, files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, files, files)?;
         let files = usize::try_from(files).unwrap_or(usize::MAX);
-        Ok(Self { connections: (files / 4 * 3).min(50_000), unauthenticated: (files / 16).min(1024) })
+        let lobby = (files / 16).min(UNAUTHENTICATED);
+        Ok(Self { connections: (files / 4 * 3).min(CONNECTIONS), lobby, reviews: lobby / 2 })
     }
 }
 
-/// Counts connections or requests against a total limit, and a limit for each party, such as a pod or an address. The
-/// places of one party share one `T`.
-pub struct Places<K, T> {
-    each: usize,
-    total: usize,
-    taken: Mutex<Taken<K, T>>,
+/// A limit that agents have met. It reads as the cause and its cure, both for the agent and for the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Limit {
+    #[error(
+        "the controller is at its limit of {0} connections, and this namespace has its share of them; add another \
+         installation"
+    )]
+    Connections(usize),
+    #[error("this pod is at its limit of {0} connections; spread its locks over more pods")]
+    PodConnections(usize),
+    #[error("the controller is at its limit of {0} connections that have not said hello")]
+    Lobby(usize),
+    #[error("the controller is at its limit of {0} tokens that await review; try again")]
+    Reviews(usize),
+    #[error(
+        "the token has awaited review for the limit of {0:?}; check the API server's health, and try again"
+    )]
+    ReviewWait(Duration),
+    #[error("this {0} is at its limit of {1} reports a second, and is slowed down")]
+    Reports(&'static str, NonZeroU32),
+    #[error("this agent is at its limit of {0} unread notices")]
+    Unread(usize),
+    #[error("this agent has sent more than its limit of {0} bytes without ending a frame")]
+    Unframed(usize),
 }
 
-struct Taken<K, T> {
-    total: usize,
-    parties: HashMap<K, (usize, Arc<T>)>,
-}
+impl Limit {
+    /// Logs that `party`, a namespace or an address, has met this limit, unless that was logged lately.
+    pub fn log(self, party: &impl Display, pod: Option<&str>) {
+        static EACH: LazyLock<Ration<(Limit, String)>> =
+            LazyLock::new(|| Ration::new(1, Duration::from_mins(1)));
+        static ALL: LazyLock<Ration<Limit>> = LazyLock::new(|| Ration::new(20, Duration::from_secs(1)));
 
-/// Which limit was met, and its size.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Full {
-    Party(usize),
-    Total(usize),
-}
-
-/// Given back when dropped.
-pub struct Place<K: Eq + Hash, T> {
-    places: Arc<Places<K, T>>,
-    party: K,
-    pub shared: Arc<T>,
-}
-
-impl<K: Clone + Eq + Hash, T> Places<K, T> {
-    pub fn new(each: usize, total: usize) -> Arc<Self> {
-        Arc::new(Self { each, total, taken: Mutex::new(Taken { total: 0, parties: HashMap::new() }) })
-    }
-
-    pub fn take(self: &Arc<Self>, party: K, share: impl FnOnce() -> T) -> Result<Place<K, T>, Full> {
-        let Taken { total, parties } = &mut *self.taken.lock();
-        if *total >= self.total {
-            return Err(Full::Total(self.total));
-        }
-        let (count, shared) = parties.entry(party.clone()).or_insert_with(|| (0, Arc::new(share())));
-        if *count >= self.each {
-            return Err(Full::Party(self.each));
-        }
-        *count += 1;
-        *total += 1;
-        Ok(Place { places: self.clone(), party, shared: shared.clone() })
-    }
-}
-
-impl<K: Eq + Hash, T> Drop for Place<K, T> {
-    fn drop(&mut self) {
-        let Taken { total, parties } = &mut *self.places.taken.lock();
-        *total -= 1;
-        match parties.get_mut(&self.party) {
-            Some((count @ 2.., _)) => *count -= 1,
-            _ => drop(parties.remove(&self.party)),
+        if EACH.allows(&(self, party.to_string())) && ALL.allows(&self) {
+            tracing::warn!(from = %party, pod, "agents have met a limit: {self}");
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_party_at_its_limit_leaves_room_for_others_and_nothing_behind() {
-        let places = Places::new(2, 3);
-        let mut held = vec![places.take("a", || ()).unwrap(), places.take("a", || ()).unwrap()];
-        assert_eq!(places.take("a", || ()).err(), Some(Full::Party(2)));
-        held.push(places.take("b", || ()).unwrap());
-        assert_eq!(places.take("c", || ()).err(), Some(Full::Total(3)));
-        held.remove(0);
-        held.push(places.take("a", || ()).unwrap());
-        held.clear();
-        assert!(places.taken.lock().parties.is_empty());
+    /// The limit that caused `error`, if one did.
+    pub fn behind(error: &io::Error) -> Option<Self> {
+        error.get_ref()?.downcast_ref().copied()
     }
 }

@@ -1,15 +1,14 @@
 //! Takes a connection from its first byte to its session.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tenure_io::wire::{self, Wire};
-use tenure_protocol::frames::{ALPN, Hello, Message};
+use tenure_protocol::frames::Message;
 use tenure_rules::SessionId;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{self, Handle};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
@@ -18,19 +17,13 @@ use tracing::{debug, warn};
 
 use super::admission::Admission;
 use super::ca::Keys;
+use super::connection::Connection;
+use super::limits::Limit;
 use super::lobby::{Lobby, Seat};
-use super::session::{Connection, Sessions};
+use super::session::Sessions;
 
-const BACKLOG: u32 = 4096;
 const HELLO_DEADLINE: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
-}
 
 pub struct Listener {
     admission: Admission,
@@ -63,8 +56,10 @@ impl Listener {
                     let seat = lobby.enter(from.ip(), id).await;
                     let this = this.clone();
                     tokio::spawn(async move {
-                        if let Err(error) = this.greet(stream, from.ip(), id, seat).await {
-                            debug!(%from, %error, "dropped a connection before it was admitted");
+                        let Err(error) = this.greet(stream, from.ip(), id, seat).await else { return };
+                        match Limit::behind(&error) {
+                            Some(limit) => limit.log(&from.ip(), None),
+                            None => debug!(%from, %error, "dropped a connection before it was admitted"),
                         }
                     });
                 }
@@ -84,34 +79,26 @@ impl Listener {
         mut seat: Seat,
     ) -> io::Result<()> {
         let keys = self.keys.borrow().clone();
-        let hello = AbortOnDropHandle::new(self.handshakes.spawn(read_hello(stream, keys.clone())));
-        let (mut wire, hello) = tokio::select! {
+        let hello =
+            AbortOnDropHandle::new(self.handshakes.spawn(Connection::open(stream, keys.acceptor.clone())));
+        let (mut connection, hello) = tokio::select! {
             biased;
             hello = timeout(HELLO_DEADLINE, hello) => hello???,
-            () = seat.turned_out() => return Err(io::Error::other("too many connections have not said hello")),
+            limit = seat.turned_out() => return Err(io::Error::other(limit)),
         };
         drop(seat);
         match self.admission.admit(hello, source, &keys.ticket).await {
             // A new task, so that the large future of the handshake is freed.
-            Ok(admitted) => drop(tokio::spawn(self.sessions.clone().serve(id, Box::new(wire), admitted))),
+            Ok(admitted) => {
+                drop(tokio::spawn(self.sessions.clone().serve(id, connection, Box::new(admitted))))
+            }
             Err(refusal) => {
                 debug!(%source, refusal.message, "refused an agent");
-                wire.queue(&Message::Refusal(refusal))?;
+                connection.wire.queue(&Message::Refusal(refusal))?;
                 // No limit counts this connection any more, so it gets one try at sending and no wait.
-                tokio::task::unconstrained(wire.finish()).now_or_never();
+                tokio::task::unconstrained(connection.wire.finish()).now_or_never();
             }
         }
         Ok(())
     }
-}
-
-async fn read_hello(stream: TcpStream, keys: Arc<Keys>) -> io::Result<(Connection, Hello)> {
-    wire::tune(&stream)?;
-    let stream = keys.acceptor.accept(stream).await?;
-    if stream.get_ref().1.alpn_protocol() != Some(ALPN) {
-        return Err(io::Error::other("the peer named no protocol"));
-    }
-    let mut wire = Wire::new(stream);
-    let hello = wire.receive().await?;
-    Ok((wire, hello))
 }

@@ -15,6 +15,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until};
 
+use super::limits::Limit;
+
 /// The least time that a connection gets. Without it, when many agents connect at once, none would finish its
 /// handshake.
 const GRACE: Duration = Duration::from_millis(500);
@@ -27,6 +29,7 @@ struct Guest {
 }
 
 pub struct Lobby {
+    seats: usize,
     room: Arc<Semaphore>,
     guests: Mutex<Guests>,
     handshakes: Handle,
@@ -43,7 +46,7 @@ pub struct Seat {
 
 impl Lobby {
     pub fn new(seats: usize, handshakes: Handle) -> Arc<Self> {
-        Arc::new(Self { room: Arc::new(Semaphore::new(seats)), guests: Mutex::default(), handshakes })
+        Arc::new(Self { seats, room: Arc::new(Semaphore::new(seats)), guests: Mutex::default(), handshakes })
     }
 
     pub async fn enter(self: &Arc<Self>, source: IpAddr, id: SessionId) -> Seat {
@@ -99,8 +102,9 @@ impl Lobby {
 
 impl Seat {
     /// Resolves when the connection must make way.
-    pub async fn turned_out(&mut self) {
+    pub async fn turned_out(&mut self) -> Limit {
         let _ = (&mut self.turned_out).await;
+        Limit::Lobby(self.lobby.seats)
     }
 }
 

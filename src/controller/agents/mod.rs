@@ -1,16 +1,23 @@
 //! The server that agents connect to. It authenticates them and carries messages; the rules decide.
 //!
 //! ```text
-//! listener ─▶ lobby (TLS, hello) ─▶ admission (ticket or TokenReview) ─▶ session ⇄ the rules
+//! listener ─▶ lobby (TLS, hello) ─▶ admission (ticket or TokenReview) ─▶ session ─▶ pace ─▶ the rules
+//!                                                                         ▲                  │
+//!                                                                         └───── outbox ◀────┘
 //! ```
 
 mod admission;
 mod ca;
+mod connection;
 mod limits;
 mod listener;
 mod lobby;
+mod outbox;
+mod pace;
+mod places;
 mod publisher;
 mod session;
+mod socket;
 
 use std::io;
 use std::net::SocketAddr;
@@ -66,7 +73,7 @@ impl AgentServer {
     ) -> Result<Self, Error> {
         let limits = Limits::claim_open_files().map_err(Error::Resources)?;
         let unusable = |error| Error::Listen(config.listen, error);
-        let socket = listener::bind(config.listen).map_err(unusable)?;
+        let socket = socket::bind(config.listen).map_err(unusable)?;
         let address = socket.local_addr().map_err(unusable)?;
 
         let store = ca::Store::new(client.clone(), &config.namespace);
@@ -78,7 +85,7 @@ impl AgentServer {
 
         tasks.spawn(store.keep_fresh(renewed));
         tasks.spawn(publisher.clone().run(keys));
-        tasks.spawn(listener.run(socket, limits.unauthenticated));
+        tasks.spawn(listener.run(socket, limits.lobby));
         Ok(Self { address, sessions, publisher })
     }
 

@@ -1,0 +1,164 @@
+//! Shares a limited number of places between parties, such as namespaces or addresses.
+//!
+//! A party may take every free place. When none is free, the party that has the most gives one up to a party that has
+//! fewer, so no number of parties can keep another out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// The places of one party share one `T`.
+pub struct Places<K, T> {
+    each: usize,
+    total: usize,
+    taken: Mutex<Taken<K, T>>,
+}
+
+struct Taken<K, T> {
+    total: usize,
+    last_number: u64,
+    parties: HashMap<K, Party<T>>,
+}
+
+struct Party<T> {
+    shared: Arc<T>,
+    /// In the order of their arrival.
+    occupants: BTreeMap<u64, Arc<Occupant>>,
+}
+
+#[derive(Default)]
+struct Occupant {
+    protected: AtomicBool,
+    turned_out: Notify,
+}
+
+/// Given back when dropped.
+pub struct Place<K: Eq + Hash, T> {
+    places: Arc<Places<K, T>>,
+    number: u64,
+    occupant: Arc<Occupant>,
+    pub party: K,
+    pub shared: Arc<T>,
+}
+
+impl<K: Clone + Eq + Hash, T> Places<K, T> {
+    /// Places for all parties together.
+    pub fn in_all(total: usize) -> Arc<Self> {
+        Self::new(usize::MAX, total)
+    }
+
+    /// Places for each party, however many parties there are.
+    pub fn for_each(each: usize) -> Arc<Self> {
+        Self::new(each, usize::MAX)
+    }
+
+    fn new(each: usize, total: usize) -> Arc<Self> {
+        let taken = Taken { total: 0, last_number: 0, parties: HashMap::new() };
+        Arc::new(Self { each, total, taken: Mutex::new(taken) })
+    }
+
+    pub fn limit(&self) -> usize {
+        self.each.min(self.total)
+    }
+
+    /// `None` if the party has its share.
+    pub fn take(self: &Arc<Self>, party: K, share: impl FnOnce() -> T) -> Option<Place<K, T>> {
+        let taken = &mut *self.taken.lock();
+        let has = taken.parties.get(&party).map_or(0, |party| party.occupants.len());
+        if has >= self.each {
+            return None;
+        }
+        if taken.total >= self.total {
+            // Between parties that differ by one, a place would only pass back and forth.
+            let largest = taken.parties.values_mut().max_by_key(|party| party.occupants.len());
+            largest.filter(|largest| largest.occupants.len() > has + 1)?.turn_one_out();
+        } else {
+            taken.total += 1;
+        }
+        taken.last_number += 1;
+        let (number, occupant) = (taken.last_number, Arc::<Occupant>::default());
+        let new = || Party { shared: Arc::new(share()), occupants: BTreeMap::new() };
+        let Party { shared, occupants } = taken.parties.entry(party.clone()).or_insert_with(new);
+        occupants.insert(number, occupant.clone());
+        Some(Place { places: self.clone(), number, occupant, party, shared: shared.clone() })
+    }
+}
+
+impl<T> Party<T> {
+    /// The newest goes first, and a protected one last.
+    fn turn_one_out(&mut self) {
+        let unprotected = self.occupants.iter().rfind(|(_, it)| !it.protected.load(Ordering::Relaxed));
+        let number = unprotected.or(self.occupants.last_key_value()).map(|(number, _)| *number);
+        if let Some(occupant) = number.and_then(|number| self.occupants.remove(&number)) {
+            occupant.turned_out.notify_one();
+        }
+    }
+}
+
+impl<K: Eq + Hash, T> Place<K, T> {
+    /// Whether the party's other places are to be given up before this one.
+    pub fn protect(&self, protected: bool) {
+        self.occupant.protected.store(protected, Ordering::Relaxed);
+    }
+
+    /// Resolves once the place has gone to another party.
+    pub async fn turned_out(&self) {
+        self.occupant.turned_out.notified().await;
+    }
+}
+
+impl<K: Eq + Hash, T> Drop for Place<K, T> {
+    fn drop(&mut self) {
+        let Taken { total, parties, .. } = &mut *self.places.taken.lock();
+        let Some(party) = parties.get_mut(&self.party) else { return };
+        *total -= usize::from(party.occupants.remove(&self.number).is_some());
+        if party.occupants.is_empty() {
+            parties.remove(&self.party);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_party_at_its_own_limit_leaves_room_for_others() {
+        let places = Places::for_each(1);
+        let first = places.take("a", || ()).unwrap();
+        assert!(places.take("a", || ()).is_none() && places.take("b", || ()).is_some());
+        drop(first);
+        assert!(places.take("a", || ()).is_some());
+    }
+
+    #[test]
+    fn greedy_parties_end_with_equal_shares_and_leave_nothing_behind() {
+        let places = Places::in_all(12);
+        let mut held = Vec::new();
+        for (party, share) in [("a", 12), ("b", 6), ("c", 4), ("d", 3), ("a", 0)] {
+            let before = held.len();
+            held.extend(std::iter::from_fn(|| places.take(party, || ())));
+            assert_eq!(held.len() - before, share);
+        }
+        held.retain(|place| place.turned_out().now_or_never().is_none());
+        assert_eq!((held.len(), places.taken.lock().total), (12, 12));
+        held.clear();
+        let taken = places.taken.lock();
+        assert!(taken.total == 0 && taken.parties.is_empty());
+    }
+
+    #[test]
+    fn the_newest_unprotected_place_is_given_up_first() {
+        let places = Places::in_all(3);
+        let held = [(); 3].map(|()| places.take("a", || ()).unwrap());
+        held[2].protect(true);
+        let _other = places.take("b", || ()).unwrap();
+        assert_eq!(held.map(|place| place.turned_out().now_or_never().is_some()), [false, true, false]);
+    }
+}

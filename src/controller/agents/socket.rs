@@ -1,0 +1,105 @@
+//! An agent's socket, which bounds what the agent can make TLS and the kernel keep for it.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use nix::sys::socket::MsgFlags;
+use socket2::SockRef;
+use tenure_io::wire;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf, Take};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+use super::limits::Limit;
+
+const BACKLOG: u32 = 4096;
+/// For each direction; the kernel doubles it. Left alone, these buffers grow to megabytes, which count against the
+/// container's memory.
+const KERNEL_BUFFER: u32 = 3 * 1024;
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.set_recv_buffer_size(KERNEL_BUFFER)?;
+    socket.set_send_buffer_size(KERNEL_BUFFER)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Reads only as much as it is allowed. A limit on frames is not enough: TLS would buffer up to 64 KiB of an
+/// unfinished message before it passed anything on.
+pub struct Socket {
+    stream: Take<TcpStream>,
+    allowance: usize,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream, allowance: usize) -> io::Result<Self> {
+        wire::tune(&stream)?;
+        Ok(Self { stream: stream.take(allowance as u64), allowance })
+    }
+
+    /// Allows this many bytes from now on, in place of what was left.
+    pub fn allow(&mut self, bytes: usize) {
+        self.allowance = bytes;
+        self.stream.set_limit(bytes as u64);
+    }
+
+    /// Keeps the kernel from holding on to unsent bytes after the socket is dropped, when no limit counts it.
+    pub fn discard_unsent(&self) {
+        // This fails only on a broken socket, which holds nothing.
+        let _ = SockRef::from(self.stream.get_ref()).set_linger(Some(Duration::ZERO));
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.stream.limit() == 0 {
+            return Poll::Ready(Err(io::Error::other(Limit::Unframed(self.allowance))));
+        }
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        // Without `MSG_EOR` the kernel adds up to 64 KiB to its last unsent packet, whatever the buffer's size.
+        let flags = (MsgFlags::MSG_EOR | MsgFlags::MSG_NOSIGNAL).bits();
+        let stream = self.stream.get_ref();
+        loop {
+            ready!(stream.poll_write_ready(context))?;
+            match stream
+                .try_io(Interest::WRITABLE, || SockRef::from(stream).send_vectored_with_flags(parts, flags))
+            {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                sent => return Poll::Ready(sent),
+            }
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(self.stream.get_mut()).poll_shutdown(context)
+    }
+}

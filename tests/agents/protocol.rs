@@ -4,14 +4,15 @@ use anyhow::{Context, Result};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
-use tenure_io::wire::{MAX_HELLO, MAX_REPORT};
+use tenure_io::wire::{MAX_HELLO, MAX_RECORD, MAX_REPORT, Wire};
 use tenure_lab::{Fault, PATIENCE};
 use tenure_protocol::frames::{Ground, Message};
 use tenure_protocol::{Moment, Notice, Report, Stance};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::raw::{Caller, frame, hangs_up, hello, report};
+use crate::raw::{Caller, frame, hangs_up, hello, hello_for_missing_lock, report};
 use crate::world::{LOCK, World};
 
 #[tokio::test]
@@ -43,6 +44,30 @@ async fn garbage_ends_its_own_connection_only() -> Result<()> {
     hangs_up(caller.connect().await?, &[opening, too_long].concat()).await?;
     world.connected(1).await?;
     assert_eq!(world.works("a").await?, mark);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_largest_hello_and_the_largest_reports_are_taken() -> Result<()> {
+    let world = World::start().await?;
+    let files = world.pod("a").await?;
+    let mut caller = Caller::new(&world, &files)?;
+    let ticket = caller.ticket(&world.pod_token("a").await?).await?;
+    let hello = frame(format!("{:MAX_HELLO$}", hello_for_missing_lock(&ticket, 0).to_string()));
+    let padded = |sent, stance| frame(format!("{:MAX_REPORT$}", report(sent, stance).to_string()));
+    let reports = [padded(1, "idle").repeat(50), padded(2, "waiting")].concat();
+    for (largest_record, reports_per_write) in [(None, 1), (Some(MAX_RECORD), 50)] {
+        caller.tls.max_fragment_size = largest_record;
+        let mut wire = Wire::new(caller.connect().await?);
+        wire.stream_mut().write_all(&hello).await?;
+        wire.stream_mut().flush().await?;
+        assert!(matches!(wire.receive().await?, Message::Welcome(_)));
+        for bytes in reports.chunks((4 + MAX_REPORT) * reports_per_write) {
+            wire.stream_mut().write_all(bytes).await?;
+        }
+        wire.stream_mut().flush().await?;
+        while !matches!(timeout(PATIENCE, wire.receive()).await??, Message::Notice { .. }) {}
+    }
     Ok(())
 }
 

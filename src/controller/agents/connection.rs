@@ -23,12 +23,13 @@ pub struct Connection {
 impl Connection {
     /// Shakes hands, and reads the hello.
     pub async fn open(stream: TcpStream, acceptor: TlsAcceptor) -> io::Result<(Box<Self>, Hello)> {
-        let stream = acceptor.accept(Socket::new(stream, MAX_HANDSHAKE)?).await?;
+        // TLS reads on past the end of its handshake, so that shares an allowance with the hello.
+        let stream = acceptor.accept(Socket::new(stream, MAX_HANDSHAKE + MAX_HELLO)?).await?;
         if stream.get_ref().1.alpn_protocol() != Some(ALPN) {
             return Err(io::Error::other("the peer named no protocol"));
         }
-        let mut this = Box::new(Self { wire: Wire::new(stream), max_frame: 0 });
-        this.begin_stage(MAX_HELLO);
+        let mut this = Box::new(Self { wire: Wire::new(stream), max_frame: MAX_HELLO });
+        this.wire.limit_incoming(MAX_HELLO);
         let hello = this.wire.receive().await?;
         this.begin_stage(MAX_REPORT);
         Ok((this, hello))

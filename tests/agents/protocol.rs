@@ -42,6 +42,12 @@ async fn garbage_ends_its_own_connection_only() -> Result<()> {
     }
     let too_long = frame(format!("{report:0$}", MAX_REPORT + 1));
     hangs_up(caller.connect().await?, &[opening, too_long].concat()).await?;
+    for limit in [MAX_HELLO, MAX_REPORT] {
+        world.controllers[0]
+            .process
+            .wait_for_log(&format!("a frame over its limit of {limit} bytes"))
+            .await?;
+    }
     world.connected(1).await?;
     assert_eq!(world.works("a").await?, mark);
     Ok(())

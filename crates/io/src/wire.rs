@@ -15,7 +15,7 @@ use tenure_protocol::frames::MAX_FRAME;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
-use tokio_util::codec::{Encoder, Framed, LengthDelimitedCodec};
+use tokio_util::codec::{Encoder, Framed, LengthDelimitedCodec, LengthDelimitedCodecError};
 
 /// How long a peer's kernel may stay silent before the connection is given up.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(8);
@@ -48,6 +48,11 @@ pub fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&keepalive)?;
     socket.set_tcp_user_timeout(Some(SILENCE_LIMIT))
+}
+
+/// Whether a [`Wire`] failed because a frame was over its limit.
+pub fn is_frame_too_large(error: &io::Error) -> bool {
+    matches!(error.get_ref(), Some(cause) if cause.is::<LengthDelimitedCodecError>())
 }
 
 fn codec() -> LengthDelimitedCodec {

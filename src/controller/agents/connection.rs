@@ -1,19 +1,23 @@
 //! The stages of an agent's connection, and how much the agent may send in each.
 
+use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use tenure_io::wire::{MAX_HELLO, MAX_RECORD, MAX_REPORT, Wire};
-use tenure_protocol::Report;
+use serde::de::DeserializeOwned;
+use tenure_io::wire::{self, MAX_HELLO, MAX_RECORD, MAX_REPORT, Wire};
 use tenure_protocol::frames::{ALPN, Hello};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::limits::Limit;
 use super::socket::Socket;
 
 /// Fits two `ClientHello`s with post-quantum keys.
 const MAX_HANDSHAKE: usize = 4096;
+/// A frame may end in a record that goes on with other frames, and both have headers.
+const SLACK: usize = MAX_RECORD + 256;
 
 pub struct Connection {
     pub wire: Wire<TlsStream<Socket>>,
@@ -30,30 +34,34 @@ impl Connection {
         }
         let mut this = Box::new(Self { wire: Wire::new(stream), max_frame: MAX_HELLO });
         this.wire.limit_incoming(MAX_HELLO);
-        let hello = this.wire.receive().await?;
-        this.begin_stage(MAX_REPORT);
+        let hello = poll_fn(|context| this.poll_receive(context)).await?;
+        this.limit_frames(MAX_REPORT);
         Ok((this, hello))
     }
 
-    pub fn poll_report(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Report>> {
-        let report = ready!(self.wire.poll_receive(context));
+    pub fn poll_receive<T: DeserializeOwned>(&mut self, context: &mut Context<'_>) -> Poll<io::Result<T>> {
+        let frame = ready!(self.wire.poll_receive(context));
         self.allow_a_frame();
-        Poll::Ready(report)
+        Poll::Ready(match frame {
+            Err(error) if wire::is_frame_too_large(&error) => {
+                Err(io::Error::other(Limit::Frame(self.max_frame)))
+            }
+            frame => frame,
+        })
     }
 
     /// Closes at once, whatever is unsent.
-    pub fn abort(self: Box<Self>) {
+    pub fn abort(self) {
         self.wire.stream().get_ref().0.discard_unsent();
     }
 
-    fn begin_stage(&mut self, max_frame: usize) {
-        self.max_frame = max_frame;
-        self.wire.limit_incoming(max_frame);
+    fn limit_frames(&mut self, bytes: usize) {
+        self.max_frame = bytes;
+        self.wire.limit_incoming(bytes);
         self.allow_a_frame();
     }
 
-    /// A frame may end in a record that goes on with other frames. The rest is for the headers of both.
     fn allow_a_frame(&mut self) {
-        self.wire.stream_mut().get_mut().0.allow(self.max_frame + MAX_RECORD + MAX_RECORD / 4);
+        self.wire.stream_mut().get_mut().0.allow(self.max_frame + SLACK);
     }
 }

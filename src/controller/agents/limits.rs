@@ -62,6 +62,8 @@ pub enum Limit {
     Reports(&'static str, NonZeroU32),
     #[error("this agent is at its limit of {0} unread notices")]
     Unread(usize),
+    #[error("this agent has sent a frame over its limit of {0} bytes")]
+    Frame(usize),
     #[error("this agent has sent more than its limit of {0} bytes without ending a frame")]
     Unframed(usize),
 }

@@ -57,9 +57,9 @@ impl Listener {
                     let this = this.clone();
                     tokio::spawn(async move {
                         let Err(error) = this.greet(stream, from.ip(), id, seat).await else { return };
-                        match Limit::behind(&error) {
-                            Some(limit) => limit.log(&from.ip(), None),
-                            None => debug!(%from, %error, "dropped a connection before it was admitted"),
+                        debug!(%from, %error, "dropped a connection before it was admitted");
+                        if let Some(limit) = Limit::behind(&error) {
+                            limit.log(&from.ip(), None);
                         }
                     });
                 }
@@ -90,7 +90,7 @@ impl Listener {
         match self.admission.admit(hello, source, &keys.ticket).await {
             // A new task, so that the large future of the handshake is freed.
             Ok(admitted) => {
-                drop(tokio::spawn(self.sessions.clone().serve(id, connection, Box::new(admitted))))
+                drop(tokio::spawn(self.sessions.clone().serve(id, connection, Box::new(admitted))));
             }
             Err(refusal) => {
                 debug!(%source, refusal.message, "refused an agent");

@@ -70,9 +70,9 @@ impl Sessions {
         session.connection.abort();
         self.close(id);
         let Identity { lock, pod, .. } = &admitted.identity;
-        match Limit::behind(&error) {
-            Some(limit) => admitted.log(limit),
-            None => debug!(%lock, %pod, %error, "an agent's connection ended"),
+        debug!(%lock, %pod, %error, "an agent's connection ended");
+        if let Some(limit) = Limit::behind(&error) {
+            admitted.log(limit);
         }
         self.tell(|| Input::Disconnected(id)).await;
     }
@@ -125,7 +125,7 @@ impl Session<'_> {
     async fn next_report(&mut self) -> io::Result<Report> {
         poll_fn(|context| {
             self.send(context)?;
-            self.connection.poll_report(context)
+            self.connection.poll_receive(context)
         })
         .await
     }

@@ -1,5 +1,5 @@
 # scripts/image builds the same image with no Docker engine. Change the two together.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN make binary

@@ -17,7 +17,7 @@ jobs:
         with:
           fetch-depth: 0 # cargo installs from this clone.
       - uses: mamba-org/setup-micromamba@v2
-      - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
+      - run: rustup toolchain install 1.100 --component clippy,rustfmt && rustup default 1.100
       - run: sudo --preserve-env env "PATH=$PATH" bash -c 'git config --global safe.directory "*" && .ci/run'
 
   # These runners have cgroup v2, on which the private test cluster does not start.

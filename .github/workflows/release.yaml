@@ -20,7 +20,7 @@ jobs:
       ARCHITECTURE: ${{ matrix.architecture }}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: rustup toolchain install 1.100 --profile minimal && rustup default 1.100
       - name: Build the binaries and the image
         run: |
           version=${GITHUB_REF_NAME#v}

@@ -20,8 +20,8 @@ mod writes;
 
 pub use client::client;
 pub use complaint::Complaint;
-pub use departures::Departures;
 pub use deadline::{DEADLINE, Patience, within};
+pub use departures::Departures;
 pub use events::EventWriter;
 pub use heartbeats::NodeHeartbeats;
 pub use inventory::Inventory;

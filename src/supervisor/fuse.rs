@@ -35,11 +35,19 @@ const OVERLAP: Duration = Duration::from_millis(2 * RETRY_MILLIS as u64);
 
 sockopt_impl!(
     /// The longest pause between two retries, in milliseconds.
-    RetryInterval, Both, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, u32
+    RetryInterval,
+    Both,
+    libc::IPPROTO_TCP,
+    TCP_RTO_MAX_MS,
+    u32
 );
 sockopt_impl!(
     /// How often an attempt to connect is retried.
-    Retries, SetOnly, libc::IPPROTO_TCP, libc::TCP_SYNCNT, u32
+    Retries,
+    SetOnly,
+    libc::IPPROTO_TCP,
+    libc::TCP_SYNCNT,
+    u32
 );
 
 /// The keeper's fuse. Every step may fail, which leaves the keeper to kill by itself.

@@ -13,7 +13,7 @@ async fn a_steady_term_costs_the_api_server_no_write() -> Result<()> {
     let world = World::proxied().await?;
     let (_a, mark) = world.holder("a", &[], "work").await?;
     let _b = world.waiter("b").await?;
-    world.wait_for_labels(LOCK, &["a"]).await?;
+    world.wait_for_members(LOCK, &["a", "b"]).await?;
     let writes = || {
         let calls = world.controllers[0].faults().requests.calls().into_iter();
         let calls =
@@ -27,23 +27,25 @@ async fn a_steady_term_costs_the_api_server_no_write() -> Result<()> {
 }
 
 #[tokio::test]
-async fn without_redis_the_holder_carries_on_and_nothing_is_granted() -> Result<()> {
+async fn without_redis_terms_go_on_locks_move_and_the_key_is_written_on_its_return() -> Result<()> {
     let world = World::with(json!({}), |launcher| launcher.replicas(2)).await?;
     world.create_lock("free", spec(json!({}))).await?;
-    let (_a, mark) = world.holder("a", &[], "work").await?;
+    let (a, first) = world.holder("a", &[], "work").await?;
     let _b = world.waiter("b").await?;
     world.redis.process.kill();
-    world.carries_on(&mark).await?;
-    let mut attempt = world.agent("run", "free", &world.pod("c").await?, &world.controllers.addresses());
-    attempt.args(["--wait=0s", "--", "true"]);
-    assert_eq!(run(attempt, "").await?.status.code(), Some(69));
+    world.carries_on(&first).await?;
+    a.terminate().await?;
+    let mark = world.takes_over_on_release("b").await?;
+    let mut newcomer = world.agent("run", "free", &world.pod("c").await?, &world.controllers.addresses());
+    newcomer.args(["--", "true"]);
+    run(newcomer, "").await?.success()?;
 
     world.redis.restart().await?;
     let restored = async || world.redis.get(&world.key(LOCK, 0)).await?.context("there is no key");
     assert!(world.eventually("the key", restored).await?.ends_with(&mark.token.to_string()));
     world.redis.flush().await?;
     assert!(world.eventually("the key again", restored).await?.ends_with(&mark.token.to_string()));
-    assert_eq!(world.works("a").await?, mark);
+    assert_eq!(world.works("b").await?, mark);
     Ok(())
 }
 

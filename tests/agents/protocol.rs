@@ -114,7 +114,7 @@ async fn a_ticket_stands_in_for_a_token_unless_it_was_altered() -> Result<()> {
     assert!(matches!(answer, Message::Refusal(refusal) if refusal.ground == Ground::Unauthenticated));
 
     let (mut wire, _) = caller.greet(&with(&ticket)).await?;
-    wire.queue(&Report::new(Moment::LONG_AGO, Stance::Waiting))?;
+    wire.queue(&Report::new(Moment::LONG_AGO, Stance::Waiting, None))?;
     while !matches!(timeout(PATIENCE, wire.receive()).await??, Message::Notice { notice: Notice::Granted(_) })
     {
     }

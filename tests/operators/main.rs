@@ -1,7 +1,8 @@
-//! `status`, `handover`, `doctor` and `completions`, against the real programs.
+//! `status`, `handover`, `release`, `doctor` and `completions`, against the real programs.
 
 mod doctor;
 mod handover;
 mod plugin;
+mod release;
 mod status;
 mod support;

@@ -1,4 +1,4 @@
-//! Redis loses data, goes away and answers late. None of that changes the holder.
+//! Redis loses data, goes away and answers late. None of that changes the holder, or keeps the lock from moving.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -49,45 +49,41 @@ async fn a_stale_key_from_an_old_snapshot_does_not_block_the_lock() -> Result<()
 }
 
 #[tokio::test]
-async fn while_redis_is_down_the_holder_stays_and_nothing_is_granted() -> Result<()> {
+async fn while_redis_is_down_the_holder_stays_and_the_lock_moves_on_proof() -> Result<()> {
     let (scene, controllers, term) = Scene::held(json!({})).await?;
     scene.redis.process.kill();
     controllers[0].wait_for_metric("tenure_store_up", 0).await?;
     scene.keeps(&term).await?;
     assert_eq!(controllers[0].probe("/healthz").await?, 200);
 
-    scene.finish_pod("a").await?;
-    scene.says(Reason::StoreUnavailable, &["Redis does not answer"]).await?;
-    scene.grants_nothing_after(&term).await?;
+    let next = scene.pass("a", "b").await?;
     scene.redis.restart().await?;
-    scene.leader("b").await?;
+    scene.wait_for_key(&next).await?;
     scene.verdict(&["a", "b"]).await
 }
 
 #[tokio::test]
-async fn while_redis_refuses_writes_the_holder_stays_and_nothing_is_granted() -> Result<()> {
+async fn while_redis_refuses_writes_the_holder_stays_and_the_lock_moves_on_proof() -> Result<()> {
     let (scene, _controllers, term) = Scene::held(json!({})).await?;
     scene.redis.query::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]).await?;
     scene.keeps(&term).await?;
-    scene.finish_pod("a").await?;
-    scene.says(Reason::StoreUnavailable, &["too few replicas"]).await?;
+    let next = scene.pass("a", "b").await?;
     scene.redis.query::<()>(&["CONFIG", "SET", "min-replicas-to-write", "0"]).await?;
-    scene.leader("b").await?;
+    scene.wait_for_key(&next).await?;
     scene.verdict(&["a", "b"]).await
 }
 
 #[tokio::test]
-async fn a_claim_whose_reply_is_lost_or_late_grants_nothing_by_itself() -> Result<()> {
+async fn a_claim_whose_reply_is_lost_or_late_leaves_one_holder_with_its_key() -> Result<()> {
     let scene = Scene::start().await?;
     let (controllers, mut term) = scene.hold(scene.controllers().proxied(), json!({})).await?;
     let redis = &controllers[0].faults().redis;
     for (fault, next) in [(Fault::LoseReplies, "b"), (Fault::HoldReplies, "c")] {
         redis.set(fault);
-        scene.finish_pod(&term.pod).await?;
-        scene.grants_nothing_after(&term).await?;
+        term = scene.pass(&term.pod, next).await?;
         redis.set(Fault::Pass);
-        term = scene.leader(next).await?;
         scene.wait_for_key(&term).await?;
+        scene.keeps(&term).await?;
     }
     scene.verdict(&["a", "b", "c"]).await
 }

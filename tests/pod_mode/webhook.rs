@@ -59,10 +59,11 @@ async fn hang(lab: &Lab, seconds: u64) -> Result<AbortOnDropHandle<()>> {
     Ok(server)
 }
 
-async fn the_label_lands(seconds: u64) -> Result<()> {
+#[tokio::test]
+async fn the_label_lands_under_a_webhook_that_hangs_for_the_default_time() -> Result<()> {
     let scene = Scene::start().await?;
     scene.ready_pods(&["a"]).await?;
-    let (_webhook, controllers) = tokio::try_join!(hang(&scene, seconds), scene.controllers().start())?;
+    let (_webhook, controllers) = tokio::try_join!(hang(&scene, 10), scene.controllers().start())?;
     scene.create(json!({})).await?;
     let labelled = async || {
         ensure!(scene.labelled(LOCK).await? == ["a"]);
@@ -71,15 +72,4 @@ async fn the_label_lands(seconds: u64) -> Result<()> {
     scene.explain(eventually_within(PATIENCE * 3, "the label", labelled).await).await?;
     controllers[0].process.wait_for_log("slow admission webhook").await?;
     scene.verdict(&["a"]).await
-}
-
-#[tokio::test]
-async fn the_label_lands_under_a_webhook_that_hangs_for_the_default_time() -> Result<()> {
-    the_label_lands(10).await
-}
-
-#[tokio::test]
-#[ignore = "takes a minute and a half"]
-async fn the_label_lands_under_a_webhook_that_hangs_for_the_longest_time() -> Result<()> {
-    the_label_lands(30).await
 }

@@ -45,8 +45,25 @@ async fn each_operation_changes_only_what_it_may() -> Result<()> {
         (OUTDATED, EXTEND, ForeignForever, OUTDATED),
         (OUTDATED, Release, ForeignForever, OUTDATED),
     ];
-    for value in ["tenure:uid:51", "tenure:uid:100", "tenure:you:1", "tenure:uid:", "tenure:uid:1x", "1", ""]
-    {
+    let (own_ahead, outdated_ahead) = (Some("tenure:uid:50:ahead"), Some("tenure:uid:9:ahead"));
+    cases.extend([
+        (own_ahead, RENEW, Kept, OWN),
+        (own_ahead, Release, Kept, None),
+        (outdated_ahead, KeyOperation::Claim(LEASE, Some(Token(9))), Taken, OWN),
+        (outdated_ahead, CLAIM, ForeignForever, outdated_ahead),
+        (outdated_ahead, RENEW, Taken, OWN),
+    ]);
+    for value in [
+        "tenure:uid:51",
+        "tenure:uid:51:ahead",
+        "tenure:uid:50:behind",
+        "tenure:uid:100",
+        "tenure:you:1",
+        "tenure:uid:",
+        "tenure:uid:1x",
+        "1",
+        "",
+    ] {
         let operations = [CLAIM, RENEW, EXTEND, Release];
         cases.extend(operations.map(|operation| (Some(value), operation, ForeignForever, Some(value))));
     }

@@ -22,7 +22,7 @@ pub fn at(url: &str) -> Options {
 /// A request whose value is `tenure:uid:<token>`.
 pub fn request(key: &str, token: i64, operation: KeyOperation) -> KeyRequest {
     let lock = LockId { namespace: "namespace".into(), name: "name".into() };
-    KeyRequest { lock, key: key.to_owned(), uid: "uid".into(), token: Token(token), operation }
+    KeyRequest { lock, key: key.to_owned(), uid: "uid".into(), token: Token(token), operation, ahead: false }
 }
 
 /// Requests for `lock:0`, `lock:1` and so on, with token 1.

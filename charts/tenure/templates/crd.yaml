@@ -252,6 +252,45 @@ spec:
                 description: The installation of Tenure that serves this lock. Others leave it alone.
                 nullable: true
                 type: string
+              members:
+                description: In mode `Agent`, the agents that can be granted the lock before this status says so.
+                items:
+                  description: An agent that can be granted the lock ahead of status.
+                  properties:
+                    agent:
+                      description: The process in the pod.
+                      type: string
+                    binding:
+                      description: Names this membership. It changes when another controller replica takes over.
+                      format: int64
+                      type: integer
+                    leaseDurationSeconds:
+                      description: The lease that it is granted terms with.
+                      format: int32
+                      maximum: 3600.0
+                      minimum: 1.0
+                      type: integer
+                    node:
+                      description: Its pod's node.
+                      nullable: true
+                      type: string
+                    orphaned:
+                      description: True for a member of an earlier, deleted lock of this name.
+                      type: boolean
+                    pod:
+                      description: Its pod's name.
+                      type: string
+                    podUID:
+                      description: Its pod's UID.
+                      type: string
+                  required:
+                  - agent
+                  - binding
+                  - leaseDurationSeconds
+                  - pod
+                  - podUID
+                  type: object
+                type: array
               observedGeneration:
                 default: 0
                 description: The generation of the spec that this status describes.
@@ -259,6 +298,20 @@ spec:
                 type: integer
               refusedHandover:
                 description: Present while the annotation `tenure.dev/handover` holds a request that was refused.
+                nullable: true
+                properties:
+                  message:
+                    description: Why it was refused.
+                    type: string
+                  request:
+                    description: The value of the annotation.
+                    type: string
+                required:
+                - message
+                - request
+                type: object
+              refusedRelease:
+                description: The same for the annotation `tenure.dev/release`.
                 nullable: true
                 properties:
                   message:

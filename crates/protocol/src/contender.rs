@@ -155,7 +155,14 @@ impl Contender {
             State::Idle => (Stance::Idle, None, None),
         };
         let (finished, binding) = (self.finished, Some(self.binding));
-        self.effects.push_back(Effect::Send(Report { sent: self.last_sent, stance, finished, binding, seat, since }));
+        self.effects.push_back(Effect::Send(Report {
+            sent: self.last_sent,
+            stance,
+            finished,
+            binding,
+            seat,
+            since,
+        }));
     }
 
     /// Replicas order reports by this time, so no two may share one.

@@ -53,7 +53,7 @@ pub struct Columns(Vec<u16>);
 impl Columns {
     pub fn align<R: Into<comfy_table::Row>>(&mut self, rows: impl IntoIterator<Item = R>) -> String {
         let mut table = Table::new();
-        table.load_preset(presets::NOTHING).add_rows(rows);
+        table.load_style(presets::NOTHING).add_rows(rows);
         let needed = table.column_max_content_widths();
         self.0.resize(self.0.len().max(needed.len()), 0);
         for ((column, width), needed) in table.column_iter_mut().zip(&mut self.0).zip(needed) {

@@ -7,6 +7,7 @@ use std::ops::Deref;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
+use serde_json::json;
 use tenure::api::names::{AUTHORITY_ANNOTATION, CONTROLLER_LEASE};
 use tenure_rules::LeaseRecord;
 
@@ -19,6 +20,7 @@ impl Lab {
             lab: self,
             replicas: 1,
             proxied: false,
+            in_pods: false,
             token: None,
             namespaces: vec![self.namespace.clone()],
             store: None,
@@ -47,6 +49,7 @@ pub struct Launcher<'a> {
     lab: &'a Lab,
     replicas: usize,
     proxied: bool,
+    in_pods: bool,
     token: Option<String>,
     namespaces: Vec<String>,
     store: Option<Vec<String>>,
@@ -66,6 +69,11 @@ impl Launcher<'_> {
     /// Puts [`Faults`] between each replica and everything else.
     pub fn proxied(self) -> Self {
         Self { proxied: true, ..self }
+    }
+
+    /// Gives each replica a pod in [`Lab::system`], on a node of its own, as the chart does.
+    pub fn in_pods(self) -> Self {
+        Self { in_pods: true, ..self }
     }
 
     /// Runs as the administrator, which needs no helm.
@@ -144,6 +152,12 @@ impl Launcher<'_> {
         }
         command.args(self.store.clone().unwrap_or_else(|| vec![format!("--redis-url=redis://{redis}")]));
         command.args(&self.arguments);
+        if self.in_pods {
+            let node = lab.create_node(&name).await?;
+            let pod = lab.system().ready_pod(&name, json!({"spec": {"nodeName": node}})).await?;
+            command.env("TENURE_POD_NAME", &name).env("TENURE_NODE_NAME", node);
+            command.env("TENURE_POD_UID", pod.uid().context("the pod has no UID")?);
+        }
         Ok(Replica { process: lab.spawn(&name, command)?, address, metrics_address, faults })
     }
 }

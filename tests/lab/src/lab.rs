@@ -87,6 +87,14 @@ impl Lab {
         Ok(sibling)
     }
 
+    /// The same lab, but its pods are those in the controller's namespace.
+    #[must_use]
+    pub fn system(&self) -> Self {
+        let mut system = self.twin();
+        system.namespace.clone_from(&self.system_namespace);
+        system
+    }
+
     fn twin(&self) -> Self {
         Self {
             plane: self.plane.clone(),
@@ -109,6 +117,18 @@ impl Lab {
         let mut lab = self.twin();
         lab.binary = volume.join("tenure");
         Ok(lab)
+    }
+
+    /// Deletes the lab's namespace, as the namespace controller would once that is empty.
+    pub async fn remove_namespace(&self) -> Result<()> {
+        self.kubectl(&["delete", "namespace", &self.namespace, "--wait=false"]).await?.success()?;
+        let path = format!("/api/v1/namespaces/{}/finalize", self.namespace);
+        let finalized =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
+        self.kubectl_with_input(&["replace", "--raw", &path, "-f", "-"], &finalized.to_string())
+            .await?
+            .success()
+            .map(drop)
     }
 
     /// A directory for this lab's files.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Event;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
@@ -32,29 +32,22 @@ impl Lab {
 
     /// Sets the handover annotation to `request`.
     pub async fn request_handover(&self, name: &str, request: &str) -> Result<DistributedLock> {
-        self.annotate_handover(name, Some(request)).await
-    }
-
-    /// Requests a handover, and waits until it has begun. A stall of the machine can look like an outage of Redis,
-    /// so that refusal is answered as it advises: by asking again.
-    pub async fn hand_over(&self, name: &str, request: &str) -> Result<()> {
-        let token = names::Handover::parse(request).context("the request is malformed")?.token;
-        let begun = async || {
-            let status = self.status(name).await?;
-            if !status.terms.iter().any(|term| term.token == token && term.state == TermState::Active) {
-                return Ok(());
-            }
-            let retracts =
-                status.refused_handover.is_some_and(|it| it.message.starts_with("Redis is unavailable"));
-            self.annotate_handover(name, (!retracts).then_some(request)).await?;
-            bail!("the term is still active")
-        };
-        self.eventually(&format!("the handover {request} to begin"), begun).await
-    }
-
-    async fn annotate_handover(&self, name: &str, request: Option<&str>) -> Result<DistributedLock> {
         let annotations = json!({names::HANDOVER_ANNOTATION: request});
         self.merge_into_lock(name, json!({"metadata": {"annotations": annotations}})).await
+    }
+
+    /// Requests a handover, and waits until it has begun.
+    pub async fn hand_over(&self, name: &str, request: &str) -> Result<()> {
+        let token = names::Handover::parse(request).context("the request is malformed")?.token;
+        self.request_handover(name, request).await?;
+        self.wait_for_status(name, &format!("the handover {request} to begin"), |status| {
+            status
+                .terms
+                .iter()
+                .all(|term| term.token != token || term.state != TermState::Active)
+                .then_some(())
+        })
+        .await
     }
 
     async fn merge_into_lock(&self, name: &str, patch: Value) -> Result<DistributedLock> {
@@ -87,6 +80,31 @@ impl Lab {
     pub async fn wait_for_holder(&self, lock: &str, pod: &str) -> Result<TermStatus> {
         self.wait_for_status(lock, &format!("{pod} to hold {lock}"), |status| {
             status.terms.into_iter().find(|term| &*term.pod == pod && term.state == TermState::Active)
+        })
+        .await
+    }
+
+    /// Waits until exactly `pods`, given in order, can be granted the lock ahead of status.
+    pub async fn wait_for_members(&self, lock: &str, pods: &[&str]) -> Result<()> {
+        let record = format!("{}{lock}", names::MEMBER_ANNOTATION_PREFIX);
+        self.eventually(&format!("{pods:?} to be the members of {lock}"), async || {
+            let (members, epoch) = (self.status(lock).await?.members, self.authority().await?.epoch);
+            let listed: Vec<_> = members.iter().map(|member| &*member.pod).collect();
+            ensure!(listed == pods, "status lists {listed:?}");
+            for member in &members {
+                let is_current = Some(member.binding.as_token()) >= epoch.map(|epoch| epoch.base());
+                ensure!(is_current, "{} is an earlier active's member", member.pod);
+                let pod = self.pods().get(&member.pod).await?;
+                ensure!(pod.annotations().contains_key(&record), "{} has no record", member.pod);
+            }
+            Ok(())
+        })
+        .await?;
+        // The active has yet to hear that its writes have landed. By its second renewal from now, it has.
+        let renewals = self.authority().await?.renewals;
+        self.eventually("two renewals of the Lease", async || {
+            ensure!(self.authority().await?.renewals >= renewals + 2, "there have been fewer");
+            Ok(())
         })
         .await
     }

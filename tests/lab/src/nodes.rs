@@ -37,6 +37,15 @@ impl Lab {
         Ok(())
     }
 
+    /// Says that a node is off, as an operator does after it has stopped being Ready.
+    pub async fn put_out_of_service(&self, node: &str) -> Result<()> {
+        self.set_node_ready(node, false).await?;
+        let taint = json!({"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"});
+        let patch = Patch::Merge(json!({"spec": {"taints": [taint]}}));
+        self.nodes().patch(node, &PatchParams::default(), &patch).await?;
+        Ok(())
+    }
+
     /// Renews a node's Lease once, as its kubelet would.
     pub async fn heartbeat(&self, node: &str) -> Result<()> {
         renew(self.client.clone(), node).await

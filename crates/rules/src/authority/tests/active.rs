@@ -93,7 +93,9 @@ fn authority_follows_the_slower_of_the_last_two_writes() {
         (&[4900], 8000, Some(16_000)),
     ] {
         let mut pace = Pace::default();
-        for took in writes { pace.answered(ms(*took), true); }
+        for took in writes {
+            pace.answered(ms(*took), true);
+        }
         assert_eq!((pace.authority(), pace.of_a_takeover()), (ms(authority), linger.map(ms)), "{writes:?}");
     }
 }

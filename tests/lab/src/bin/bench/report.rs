@@ -61,7 +61,7 @@ impl Sheet {
     /// The rows at the given indices, in that order.
     fn markdown(&self, rows: impl IntoIterator<Item = usize>) -> String {
         let mut table = comfy_table::Table::new();
-        table.load_preset(ASCII_MARKDOWN);
+        table.load_style(ASCII_MARKDOWN);
         table.set_header(["Measure"].into_iter().chain(self.columns.iter().map(String::as_str)));
         for row in rows {
             let cell = |column| self.cells.get(&(row, column)).map_or("", String::as_str);

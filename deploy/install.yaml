@@ -613,7 +613,7 @@ rules:
   # For proof that an earlier replica has ended.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: ["tenure-system"]

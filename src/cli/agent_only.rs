@@ -10,8 +10,17 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use super::agent;
 
-const LEFT_OUT: [&str; 8] =
-    ["controller", "crd", "status", "handover", "doctor", "completions", "make-password", "await-file"];
+const LEFT_OUT: [&str; 9] = [
+    "controller",
+    "crd",
+    "status",
+    "handover",
+    "release",
+    "doctor",
+    "completions",
+    "make-password",
+    "await-file",
+];
 
 /// Leader election and locks for Kubernetes. This copy has only the agent commands.
 #[derive(Parser)]

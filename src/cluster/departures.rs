@@ -6,22 +6,23 @@ use std::time::Duration;
 
 use http::Method;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Namespace as NamespaceKind, Pod as PodKind};
+use k8s_openapi::api::core::v1::Namespace as NamespaceKind;
 use kube::core::ObjectList;
-use kube::{Client, Resource, ResourceExt};
+use kube::runtime::watcher::Event;
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tenure_rules::{Input, Life, Peer, ReplicaPod};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::follow::Follower;
 use super::nodes::NodeReader;
-use super::request::{Failure, call, get, path};
+use super::request::{Failure, call, path};
 use super::{Complaint, DEADLINE, PodObject};
-use crate::api::names::{CONTROLLER_LEASE, INSTALLATION_ANNOTATION};
+use crate::api::names::{AUTHORITY_ANNOTATION, CONTROLLER_LEASE, INSTALLATION_ANNOTATION};
 use crate::api::{Installation, Namespace};
 
-const REPLICA_INTERVAL: Duration = Duration::from_secs(1);
 const INSTALLATION_INTERVAL: Duration = Duration::from_secs(30);
 /// An installation whose Lease is deleted makes another well within this time.
 const SECOND_LOOK: Duration = Duration::from_secs(3);
@@ -37,8 +38,7 @@ struct Reader {
     namespace: Namespace,
     nodes: Arc<NodeReader>,
     inputs: mpsc::Sender<Input>,
-    replica_complaint: Complaint,
-    installation_complaint: Complaint,
+    complaint: Complaint,
 }
 
 impl Departures {
@@ -49,8 +49,7 @@ impl Departures {
         nodes: Arc<NodeReader>,
         inputs: mpsc::Sender<Input>,
     ) -> Self {
-        let (replica_complaint, installation_complaint) = Default::default();
-        let reader = Reader { client, namespace, nodes, inputs, replica_complaint, installation_complaint };
+        let reader = Reader { client, namespace, nodes, inputs, complaint: Complaint::default() };
         Self { reader: Arc::new(reader), replicas: HashMap::new() }
     }
 
@@ -74,28 +73,28 @@ impl Departures {
 
 impl Reader {
     async fn await_replica(self: Arc<Self>, id: String, pod: ReplicaPod) {
-        let reported = async {
-            while !self.kubelet_reports_the_end(&id, &pod).await {
-                sleep(REPLICA_INTERVAL).await;
-            }
-        };
         tokio::select! {
-            () = reported => {}
+            () = self.kubelet_reports_the_end(&id, &pod) => {}
             () = self.nodes.out_of_service(&pod.node) => {}
         }
         tracing::info!(replica = id, "an earlier replica is known to have ended");
         self.inputs.send(Input::ReplicaEnded(id)).await.ok();
     }
 
-    /// A pod that is merely gone proves nothing: it may have been deleted by force.
-    async fn kubelet_reports_the_end(&self, id: &str, pod: &ReplicaPod) -> bool {
-        let found =
-            get::<PodObject>(&self.client, &path::<PodKind>(Some(&self.namespace), &pod.name), DEADLINE)
-                .await;
-        let found = complain(&self.replica_complaint, "read the pods of earlier replicas", found).flatten();
-        found.map(|it| it.value).is_some_and(|it| {
-            it.uid == pod.uid && (it.life == Life::Finished || it.terminated_agents.contains(&id.into()))
-        })
+    /// A pod that is merely gone proves nothing: it may have been deleted by force. The kubelet deletes a pod just
+    /// after its last report, which only a watch is sure to see.
+    async fn kubelet_reports_the_end(&self, id: &str, pod: &ReplicaPod) {
+        let api = Api::<PodObject>::namespaced(self.client.clone(), &self.namespace);
+        let only_it = Some(format!("metadata.name={}", pod.name));
+        let mut follower = Follower::new(api, "the pods of earlier replicas", only_it);
+        loop {
+            if let Event::Apply(seen) | Event::InitApply(seen) | Event::Delete(seen) = follower.next().await
+                && seen.value.uid == pod.uid
+                && (seen.value.life == Life::Finished || seen.value.terminated_agents.contains(&id.into()))
+            {
+                return;
+            }
+        }
     }
 
     async fn await_installation(self: Arc<Self>, installation: Installation) {
@@ -113,15 +112,25 @@ impl Reader {
     }
 
     async fn is_gone(&self, installation: &Installation) -> bool {
-        let traces = self.find_traces(installation).await;
-        complain(&self.installation_complaint, "look for other installations", traces) == Some(false)
+        match self.find_traces(installation).await {
+            Ok(has_traces) => {
+                self.complaint.withdraw("looking for other installations");
+                !has_traces
+            }
+            Err(failure) => {
+                self.complaint.raise(&failure.explain("look for other installations"));
+                false
+            }
+        }
     }
 
     /// A namespace goes only after its pods. But an installation can be given the UID of one that has gone as its
     /// name, so the Leases count too; that of release 0.1 does not say whose it is.
     async fn find_traces(&self, installation: &Installation) -> Result<bool, Failure> {
         let may_be_its = |lease: &Lease| {
-            lease.annotations().get(INSTALLATION_ANNOTATION).is_none_or(|owner| *owner == **installation)
+            let annotations = lease.annotations();
+            annotations.contains_key(AUTHORITY_ANNOTATION)
+                && annotations.get(INSTALLATION_ANNOTATION).is_none_or(|owner| *owner == **installation)
         };
         let is_its = |namespace: &NamespaceKind| namespace.uid().as_deref() == Some(&**installation);
         Ok(self
@@ -138,12 +147,4 @@ impl Reader {
     {
         call(&self.client, Method::GET, &(path::<K>(None, "") + query), None, DEADLINE).await
     }
-}
-
-fn complain<T>(complaint: &Complaint, doing: &str, outcome: Result<T, Failure>) -> Option<T> {
-    match &outcome {
-        Ok(_) => complaint.withdraw(format!("the attempt to {doing}")),
-        Err(failure) => complaint.raise(&failure.explain(doing)),
-    }
-    outcome.ok()
 }

@@ -15,8 +15,8 @@ use super::{Complaint, Patience};
 
 /// kube takes a watch that has been silent for a little longer than this to be dead.
 const WATCH_SECONDS: u32 = 15;
-/// A watch that fails sooner than this after its list has never worked, so a server error then causes no new list.
-const WORKING_WATCH: Duration = Duration::from_secs(1);
+/// Where lists work and watches never do, a server error causes a new list no more often than this.
+const LIST_INTERVAL: Duration = Duration::from_secs(3);
 const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Follower<K> {
@@ -27,8 +27,6 @@ pub struct Follower<K> {
     listing: bool,
     pages: Patience,
     listed_at: Instant,
-    /// Once the watch has failed: whether it had worked since the last list.
-    had_worked: Option<bool>,
     backoff: ExponentialBackoff,
     complaint: Complaint,
 }
@@ -51,7 +49,6 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
             listing: true,
             pages: Patience::at_least(PAGE_DEADLINE),
             listed_at: Instant::now(),
-            had_worked: None,
             backoff: backoff(),
             complaint: Complaint::default(),
         }
@@ -71,7 +68,6 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
             match next {
                 Ok(Some(Ok(event))) => {
                     self.listing = matches!(event, Event::Init | Event::InitApply(_));
-                    self.had_worked = None;
                     if matches!(event, Event::InitDone) {
                         self.listed_at = Instant::now();
                     }
@@ -96,15 +92,17 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
     fn complain(&mut self, error: &watcher::Error) -> Duration {
         use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
         tracing::debug!(%error, "cannot {}", self.doing);
-        let had_worked = *self.had_worked.get_or_insert(self.listed_at.elapsed() > WORKING_WATCH);
         // etcd may be restored while the API server is away, which lowers its versions. A watch that resumed from the
         // old version would then report nothing, so list afresh.
-        let is_away = |cause: &kube::Error| match cause {
-            kube::Error::Api(status) => status.code >= 500 && had_worked,
-            _ => true,
-        };
-        if matches!(error, WatchStartFailed(cause) if is_away(cause)) {
-            self.relist();
+        match error {
+            WatchStartFailed(kube::Error::Api(status)) if status.code < 500 => {}
+            WatchStartFailed(kube::Error::Api(status)) => {
+                self.relist();
+                self.complaint.raise(&explain_status(&self.doing, status.code, status));
+                return LIST_INTERVAL.saturating_sub(self.listed_at.elapsed());
+            }
+            WatchStartFailed(_) => self.relist(),
+            _ => {}
         }
         let (WatchError(status)
         | InitialListFailed(kube::Error::Api(status))

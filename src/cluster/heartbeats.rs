@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, WeakShared};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::runtime::watcher::Event;
@@ -20,12 +22,14 @@ const NODE_LEASES: &str = "kube-node-lease";
 
 /// When a node's Lease was last renewed, and the version at which that was seen.
 type Beat = (Version, Option<MicroTime>);
+type Poll = BoxFuture<'static, ()>;
 
 /// The waits in progress.
 pub struct NodeHeartbeats {
     reader: Arc<NodeReader>,
     inputs: mpsc::Sender<Input>,
     nodes: HashMap<NodeName, Weak<NodeWatch>>,
+    polls: HashMap<NodeName, WeakShared<Poll>>,
     waits: HashMap<WaitId, AbortOnDropHandle<()>>,
 }
 
@@ -37,19 +41,22 @@ struct NodeWatch {
 impl NodeHeartbeats {
     /// Answers go to `inputs`.
     pub fn new(reader: Arc<NodeReader>, inputs: mpsc::Sender<Input>) -> Self {
-        Self { reader, inputs, nodes: HashMap::new(), waits: HashMap::new() }
+        Self { reader, inputs, nodes: HashMap::new(), polls: HashMap::new(), waits: HashMap::new() }
     }
 
     /// Reports [`Input::NodeSeen`] once the node gives this sign.
     pub fn begin(&mut self, lock: LockId, wait: WaitId, node: NodeName, sign: NodeSign) {
-        let beats = (sign == NodeSign::Heartbeat).then(|| self.watch(&node));
         let (reader, inputs) = (self.reader.clone(), self.inputs.clone());
-        let task = tokio::spawn(async move {
-            match beats {
-                Some(beats) => beats.next_beat(&reader, &node).await,
-                None if sign == NodeSign::Ready => reader.ready(&node).await,
-                None => reader.out_of_service(&node).await,
+        let seen = match sign {
+            NodeSign::Heartbeat => {
+                let beats = self.watch(&node);
+                async move { beats.next_beat(&reader, &node).await }.boxed()
             }
+            NodeSign::Ready => async move { reader.ready(&node).await }.boxed(),
+            NodeSign::OutOfService => self.poll_for_the_taint(node).boxed(),
+        };
+        let task = tokio::spawn(async move {
+            seen.await;
             inputs.send(Input::NodeSeen(lock, wait)).await.ok();
         });
         self.waits.insert(wait, AbortOnDropHandle::new(task));
@@ -61,6 +68,18 @@ impl NodeHeartbeats {
         let shared = shared.unwrap_or_else(|| Arc::new(NodeWatch::start(&self.reader.client, node)));
         self.nodes.insert(node.clone(), Arc::downgrade(&shared));
         shared
+    }
+
+    /// One lost pod can have a thousand locks, so all that wait for a node share one poll.
+    fn poll_for_the_taint(&mut self, node: NodeName) -> Shared<Poll> {
+        self.polls.retain(|_, poll| poll.upgrade().is_some_and(|poll| poll.peek().is_none()));
+        if let Some(poll) = self.polls.get(&node).and_then(WeakShared::upgrade) {
+            return poll;
+        }
+        let (reader, polled) = (self.reader.clone(), node.clone());
+        let poll = async move { reader.out_of_service(&polled).await }.boxed().shared();
+        self.polls.extend(poll.downgrade().map(|weak| (node, weak)));
+        poll
     }
 
     /// Forgets a wait, whether or not it has been answered.

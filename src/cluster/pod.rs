@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::DownwardAPIProjection;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use smol_str::SmolStr;
 use tenure_rules::{Files, Label, Life, Mark, Pod, Priority, TokenAnnotation};
 
@@ -18,6 +18,8 @@ const MOST_UNRECORDED_MARKS: usize = 256;
 /// Kubernetes allows a pod 256 KiB of annotations. A quarter of that is left to others.
 const MOST_OWN_ANNOTATIONS: usize = 192 << 10;
 const MOST_ANNOTATIONS: usize = 255 << 10;
+/// No controller writes a longer one, and what a record says can be kept for an hour after its pod has gone.
+const LONGEST_RECORD: usize = 1024;
 
 /// A pod, cut down to what the rules use.
 pub type PodObject = Slim<Box<Pod>>;
@@ -208,9 +210,9 @@ impl Metadata {
                 marks.entry(lock.into()).or_default().token =
                     value.parse().map(Token).map_or(TokenAnnotation::Malformed, TokenAnnotation::Of);
             } else if let Some(lock) = key.strip_prefix(names::RECORD_ANNOTATION_PREFIX) {
-                marks.entry(lock.into()).or_default().record = serde_json::from_str(value).ok();
+                marks.entry(lock.into()).or_default().record = parse_record(value);
             } else if let Some(lock) = key.strip_prefix(names::MEMBER_ANNOTATION_PREFIX) {
-                marks.entry(lock.into()).or_default().member = serde_json::from_str(value).ok();
+                marks.entry(lock.into()).or_default().member = parse_record(value);
             }
         }
         let mut unrecorded = 0;
@@ -221,6 +223,10 @@ impl Metadata {
         };
         marks.into_iter().filter(kept).collect()
     }
+}
+
+fn parse_record<T: DeserializeOwned>(text: &str) -> Option<T> {
+    (text.len() <= LONGEST_RECORD).then(|| serde_json::from_str(text).ok())?
 }
 
 impl Decode for Box<Pod> {

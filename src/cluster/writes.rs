@@ -13,10 +13,14 @@ use super::slim::{Decode, Slim, parse_version};
 use super::{Complaint, Patience};
 use crate::api::{DistributedLock, Namespace, names};
 
+const OLD_CRD: &str = "the CRD is older than this controller and drops status.members, so every grant waits for \
+    a status write: upgrade the installation that owns the CRD, or apply the output of `tenure crd`";
+
 /// Writes to locks and pods.
 pub struct Writer {
     client: Client,
     complaint: Complaint,
+    old_crd: Complaint,
     // A slow webhook applies to writes of one kind, and often in only some namespaces.
     lock_writes: Patience<Namespace>,
     pod_writes: Patience<Namespace>,
@@ -29,6 +33,7 @@ impl Writer {
         Self {
             client,
             complaint: Complaint::default(),
+            old_crd: Complaint::default(),
             lock_writes: Patience::default(),
             pod_writes: Patience::default(),
             reads: Patience::default(),
@@ -52,7 +57,12 @@ impl Writer {
             patience: &self.lock_writes,
         };
         match target.write::<Result<Box<Lock>, String>>(self, Method::PUT, "/status", &body).await {
-            Outcome::Applied(Ok(lock)) => Outcome::Applied(lock),
+            Outcome::Applied(Ok(lock)) => {
+                if lock.status.members.len() < status.members.len() {
+                    self.old_crd.raise(OLD_CRD);
+                }
+                Outcome::Applied(lock)
+            }
             Outcome::Superseded(Some(Ok(lock))) => Outcome::Superseded(Some(lock)),
             Outcome::Superseded(None) => Outcome::Superseded(None),
             Outcome::Refused(why) | Outcome::Superseded(Some(Err(why))) => Outcome::Refused(why),

@@ -1,12 +1,14 @@
 //! A quarantine lasts for half an hour, but each kind of proof ends the wait.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use kube::api::DeleteParams;
 use serde_json::json;
 use tenure::api::Reason;
 use tenure::api::names::{CONTROLLER_LEASE, termination_line};
 use tenure_lab::{Lab, Process, run};
-use tenure_rules::{Peer, ReplicaPod};
+use tenure_rules::{Coverage, Peer, ReplicaPod};
 
 use crate::world::{LOCK, OVER_A_LEASE, TENURE, World};
 
@@ -23,7 +25,13 @@ impl Stuck {
         let mut world = World::with(json!({}), |launcher| launcher.replicas(2).in_pods()).await?;
         let (a, mark) = world.holder("a", &[], "work").await?;
         world.wait_for_labels(LOCK, &["a"]).await?;
-        let earlier = world.authority().await?.active.context("there is no active")?;
+        // Until the active has recorded which terms it found, the quarantine of a new installation covers them all.
+        let recorded = async || {
+            let record = world.authority().await?;
+            ensure!(record.quarantine.is_none_or(|it| it.covers != Coverage::EveryTerm), "it has not");
+            record.active.context("there is no active")
+        };
+        let earlier = world.eventually("the active to narrow its quarantine", recorded).await?;
         world.controllers.iter().for_each(|replica| replica.process.kill());
         a.terminate().await?;
         world.gone(&mark).await?;
@@ -48,12 +56,13 @@ impl Stuck {
         self.earlier.pod.as_ref().context("the Lease does not name the replica's pod")
     }
 
+    /// With proof, the lock would move after the last pledge and one lease.
     async fn stays_stuck(&self) -> Result<()> {
         let nobody_works = async || {
             ensure!(self.world.marks()?.iter().all(|mark| mark.pod == "a"), "b works");
             Ok(())
         };
-        self.world.throughout(OVER_A_LEASE * 2, "the lock to wait", nobody_works).await
+        self.world.throughout(OVER_A_LEASE + Duration::from_secs(3), "the lock to wait", nobody_works).await
     }
 }
 
@@ -104,8 +113,7 @@ async fn the_cure_that_status_offers_ends_the_wait_and_leaves_an_event() -> Resu
     ensure!(outcome.stderr.contains("goes on working beside the next holder"), "{outcome:?}");
     outcome.success()?;
     world.takes_over("b").await?;
-    world.wait_for_event(LOCK, "ForcedRelease").await?;
-    world.one_term_ended("Forced").await
+    world.wait_for_event(LOCK, "ForcedRelease").await.map(drop)
 }
 
 #[tokio::test]

@@ -90,11 +90,11 @@ async fn the_rights_for_proofs_reach_no_other_pods_or_leases() -> Result<()> {
     install(&lab, json!({})).await?;
     let controller = client_of(&lab, "tenure").await?;
     for (path, expected) in [
-        (format!("/api/v1/namespaces/{}/pods/gone", lab.system_namespace), StatusCode::NOT_FOUND),
+        (format!("/api/v1/namespaces/{}/pods", lab.system_namespace), StatusCode::OK),
         ("/api/v1/namespaces".to_owned(), StatusCode::OK),
         (format!("{LEASES}/leases?fieldSelector=metadata.name%3Dtenure"), StatusCode::OK),
         (format!("{LEASES}/leases"), StatusCode::FORBIDDEN),
-        ("/api/v1/namespaces/default/pods/gone".to_owned(), StatusCode::FORBIDDEN),
+        ("/api/v1/namespaces/default/pods".to_owned(), StatusCode::FORBIDDEN),
     ] {
         let answered = async || {
             let status = send(&controller, "GET", &path).await?.status();

@@ -31,7 +31,9 @@ fn every_flag_has_help_and_a_variable_of_its_own_name() {
     for command in commands() {
         for (flag, name) in arguments(&command).filter_map(|flag| Some((flag, flag.get_long()?))) {
             let variable = format!("TENURE_{}", name.to_uppercase().replace('-', "_"));
-            assert_eq!(flag.get_env(), Some(variable.as_ref()), "{command} --{name}");
+            // Consent to a risk is given each time, and never inherited.
+            let expected = (name != "force").then_some(variable.as_ref());
+            assert_eq!(flag.get_env(), expected, "{command} --{name}");
             assert!(flag.get_help().is_some(), "{command} --{name}");
         }
     }

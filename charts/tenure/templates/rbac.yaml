@@ -44,7 +44,7 @@ subjects:
 # For proof that an earlier replica has ended.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [get]
+  verbs: [list, watch]
 {{- if not .Values.installation }}
 - apiGroups: [""]
   resources: [namespaces]

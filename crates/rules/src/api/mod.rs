@@ -6,7 +6,9 @@ mod spec;
 mod status;
 
 pub use selector::{Labels, Operator, Requirement, Selector};
-pub use spec::{DistributedLock, Eligibility, LockSpec, MAX_LEASE_SECONDS, Mode, PodMode, Takeover};
+pub use spec::{
+    DistributedLock, Eligibility, LockSpec, MAX_LEASE_SECONDS, MAX_SLOTS, Mode, PodMode, Takeover,
+};
 pub use status::{
     Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Reason, RefusedRequest, TermState,
     TermStatus,

@@ -8,6 +8,8 @@ use super::{LockStatus, PodName, Selector};
 
 /// The longest lease that a lock can ask for.
 pub const MAX_LEASE_SECONDS: u32 = 3600;
+/// The most slots that a lock can have.
+pub const MAX_SLOTS: u8 = 64;
 
 const POD_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
@@ -91,7 +93,7 @@ pub struct LockSpec {
     pub suspend: bool,
     /// How many pods may hold the lock at once, each in a numbered slot.
     #[serde(default = "default_slots")]
-    #[schemars(range(min = 1, max = 64), extend("format" = "int32"))]
+    #[schemars(range(min = 1, max = MAX_SLOTS), extend("format" = "int32"))]
     pub slots: u8,
     /// A Redis key that other clusters, or programs that use `SET NX PX`, contend for too.
     /// The installation must allow it for this namespace. Needs mode `Agent` and one slot.

@@ -313,7 +313,7 @@ impl Election {
             transitions,
             [self.handovers.refused(), self.forcing.refused()],
         );
-        if status == lock.status {
+        if self.writer.is_stored(lock, &status) {
             return self.writer.forget_failures();
         }
         // A grant has its permit already, and waits for nothing.

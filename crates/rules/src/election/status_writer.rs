@@ -21,6 +21,8 @@ pub struct StatusWriter {
     retry: Retry,
     paused_until: Option<Moment>,
     caught_up_at: Option<Moment>,
+    /// The version on which a write changed nothing, since the CRD is an older one and prunes the newer fields.
+    pruned_at: Option<Version>,
     pub timer: Timer,
 }
 
@@ -56,6 +58,12 @@ impl StatusWriter {
         self.paused_until.filter(|until| now < *until)
     }
 
+    /// Whether a write of this status would leave the lock as it is.
+    pub fn is_stored(&self, lock: &Lock, status: &LockStatus) -> bool {
+        let pruned = || LockStatus { members: Vec::new(), refused_release: None, ..status.clone() };
+        *status == lock.status || (self.pruned_at == Some(lock.version) && pruned() == lock.status)
+    }
+
     pub fn forget_failures(&mut self) {
         self.retry = Retry::default();
     }
@@ -74,7 +82,10 @@ impl StatusWriter {
     pub fn answered(&mut self, now: Moment, outcome: &Outcome<Box<Lock>>) -> Option<LockUid> {
         let InFlight { uid, base, .. } = self.in_flight.take()?;
         match outcome {
-            Outcome::Applied(_) => self.forget_failures(),
+            Outcome::Applied(lock) => {
+                self.pruned_at = (lock.version == base).then_some(base);
+                self.forget_failures();
+            }
             // Retrying at once is of use only on a newer version.
             Outcome::Superseded(Some(lock)) if lock.version <= base => self.retry.failed(now),
             Outcome::Superseded(_) => {}

@@ -24,7 +24,7 @@ const OWN: &[Rule] = &[
     (&["get", "list", "watch", "patch"], LEASES, CONTROLLER_LEASE),
     (&["create"], "secrets", ""),
     (&["get", "update"], "secrets", CA_NAME),
-    (&["get"], "pods", ""),
+    (&["list", "watch"], "pods", ""),
 ];
 const CLUSTER: &[Rule] = &[
     (&["list", "watch"], "nodes", ""),

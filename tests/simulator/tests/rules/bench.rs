@@ -26,6 +26,9 @@ pub struct Bench {
     pub unwritable: Option<PodName>,
     /// While this is `Some`, writes that add a label time out, and are put here.
     pub hung_labels: Option<Vec<MarkWrite>>,
+    /// The CRD is one that lacks `status.members`.
+    pub prunes_members: bool,
+    pub status_writes: usize,
     lists_at_once: bool,
     wanted_list: ListId,
 }
@@ -38,6 +41,16 @@ pub fn key(lock: &str) -> LockId {
     LockId { namespace: "ns".into(), name: lock.into() }
 }
 
+fn settings(id: &str, namespaces: &[&str]) -> Settings {
+    Settings {
+        me: Peer { id: id.into(), knows_members: true, ..Peer::default() },
+        installation: "bench".into(),
+        watch_namespaces: namespaces.iter().copied().map(Into::into).collect(),
+        extension_limit: Duration::from_mins(30),
+        shared_keys: Vec::new(),
+    }
+}
+
 impl Bench {
     /// A replica that has been the active for long enough to grant.
     pub fn new() -> Self {
@@ -46,16 +59,11 @@ impl Bench {
 
     /// The same, but it watches only these namespaces, and each list waits for [`Self::list`].
     pub fn watching(namespaces: &[&str]) -> Self {
-        let replica = Replica::new(Settings {
-            me: Peer { id: "me".into(), knows_members: true, ..Peer::default() },
-            installation: "bench".into(),
-            watch_namespaces: namespaces.iter().copied().map(Into::into).collect(),
-            extension_limit: Duration::from_mins(30),
-            shared_keys: Vec::new(),
-        });
         let (locks, pods, notices, withheld_kind, held_back, unwritable, hung_labels) = Default::default();
         let mut bench = Self {
-            replica,
+            replica: Replica::new(settings("me", namespaces)),
+            prunes_members: false,
+            status_writes: 0,
             elapsed: Duration::from_mins(1),
             version: 0,
             lease: None,
@@ -71,6 +79,18 @@ impl Bench {
         };
         bench.pass(Duration::from_secs(10));
         bench
+    }
+
+    /// The replica crashes with its requests, and another has just taken over from what is stored.
+    pub fn replace_the_replica(&mut self) {
+        self.replica = Replica::new(settings(&format!("successor-{}", self.version), &[]));
+        (self.withheld_kind, self.held_back) = (None, Vec::new());
+        let pods = self.pods.values().map(|pod| Input::Pod(Box::new(pod.clone())));
+        let locks = self.locks.values().map(|lock| Input::Lock(Box::new(lock.clone())));
+        pods.chain(locks).collect::<Vec<_>>().into_iter().for_each(|input| self.handle(input));
+        while !self.has_authority() {
+            self.pass(Duration::from_millis(10));
+        }
     }
 
     pub fn now(&self) -> Now {
@@ -245,8 +265,12 @@ impl Bench {
                 Input::KeyDone(request, Ok(KeyReply::Taken))
             }
             Action::WriteStatus(write) => {
-                let lock = Lock { status: write.status, ..self.locks[&write.lock].clone() };
-                Input::StatusWritten(write.lock, Outcome::Applied(self.store_lock(lock)))
+                self.status_writes += 1;
+                let mut lock = Lock { status: write.status, ..self.locks[&write.lock].clone() };
+                lock.status.members.retain(|_| !self.prunes_members);
+                let changes_nothing = lock.status == self.locks[&write.lock].status;
+                let stored = if changes_nothing { Box::new(lock) } else { self.store_lock(lock) };
+                Input::StatusWritten(write.lock, Outcome::Applied(stored))
             }
             Action::WriteMark(write) => {
                 let pod = self.pods[&write.pod].clone();

@@ -2,6 +2,7 @@
 
 mod bench;
 mod candidates;
+mod members;
 mod mutants;
 mod names;
 mod reports;

@@ -7,6 +7,7 @@ use tenure_rules::api::{ConditionType, LockSpec, Mode, PodMode, Reason, Takeover
 use tenure_rules::{Action, Input, Label, LeaseAnswer, Mark, Note, SessionId, Sighting};
 
 use crate::bench::{Bench, key, ready_pod};
+use crate::members;
 
 /// Each rule, and the scenario that fails without it.
 pub const SCENARIOS: &[(&str, fn())] = &[
@@ -14,6 +15,7 @@ pub const SCENARIOS: &[(&str, fn())] = &[
     ("ending-is-inherited", an_end_that_a_predecessor_began_is_carried_on),
     ("idle-agent-may-yet-start-a-newer-grant", a_report_from_before_a_grant_does_not_release_it),
     ("labels-stay-within-slots", no_label_goes_on_beside_a_hand_made_one),
+    ("members-word-frees-no-slot", members::a_member_that_lies_does_not_depose_a_holder),
     ("newer-record-beats-a-stale-term", a_deleted_locks_last_term_counts_though_only_its_record_shows_it),
     ("overtaken-read-is-ignored", a_renewal_counts_from_when_it_was_first_sent),
     (

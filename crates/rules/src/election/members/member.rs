@@ -9,14 +9,14 @@
 
 use std::time::Duration;
 
-use tenure_protocol::{AgentId, Binding, Epoch, PodUid, Stance, rule};
+use tenure_protocol::{AgentId, Binding, Epoch, Moment, PodUid, Stance, Token, rule};
 
 use super::super::ending::{self, Finding, Suspect};
-use super::super::sessions::{Heard, Session, Sessions};
+use super::super::sessions::{Session, Sessions};
 use super::super::slots::Slots;
 use super::super::term::{AgentHolder, Term, valid_lease};
 use super::super::timer::Timer;
-use crate::api::MemberStatus;
+use crate::api::{MAX_SLOTS, MemberStatus};
 use crate::authority::Strength;
 use crate::context::Context;
 use crate::{Lock, MemberRecord, Pod};
@@ -56,8 +56,10 @@ impl Member {
     pub fn from_status(cx: &Context, listed: &MemberStatus) -> Self {
         let lease_duration_seconds = valid_lease(listed.lease_duration_seconds);
         let entry = MemberStatus { lease_duration_seconds, ..listed.clone() };
-        let mut member = Self { entry, asked: None, state: State::Bound };
-        member.doubt(cx);
+        let quarantined_until =
+            rule!("quarantine-holds-members", cx.quarantined_until(entry.binding.as_token()));
+        let mut member = Self { entry, asked: None, state: State::Joining };
+        member.suspect_from(cx, quarantined_until);
         member
     }
 
@@ -146,15 +148,17 @@ impl Member {
         Duration::from_secs(self.entry.lease_duration_seconds.into())
     }
 
-    /// Another active may have granted it a term.
+    /// Another active may have granted it a term. It is not one of those in a quarantine, whose bindings are void.
     pub fn doubt(&mut self, cx: &Context) {
         if self.is_bound() {
-            let quarantined_until =
-                rule!("quarantine-holds-members", cx.quarantined_until(self.entry.binding.as_token()));
-            let agent = self.entry.agent.clone();
-            self.state =
-                State::InDoubt(AgentHolder::inherited(agent, cx.now.moment, self.lease(), quarantined_until));
+            self.suspect_from(cx, None);
         }
+    }
+
+    fn suspect_from(&mut self, cx: &Context, quarantined_until: Option<Moment>) {
+        let agent = self.entry.agent.clone();
+        self.state =
+            State::InDoubt(AgentHolder::inherited(agent, cx.now.moment, self.lease(), quarantined_until));
     }
 
     pub fn orphan(&mut self) {
@@ -172,7 +176,8 @@ impl Member {
         self.asked = None;
     }
 
-    /// Has the agent take a binding of this active, and learns from its answer what it holds.
+    /// Has the agent take a binding of this active, and learns from its answer what it holds. That can take the place
+    /// of a term that is `unvouched`.
     pub fn confirm(
         &mut self,
         cx: &mut Context,
@@ -180,9 +185,10 @@ impl Member {
         lock: Option<&Lock>,
         sessions: &mut Sessions,
         slots: &mut Slots,
+        unvouched: &[Token],
     ) {
         let Some(session) = sessions.of_mut(&self.entry.pod_uid, &self.entry.agent) else { return };
-        let Some((heard, reported)) = session.heard().zip(session.binding()) else { return };
+        let Some(reported) = session.binding() else { return };
         // In an extension, the higher binding may be a successor's.
         let may_ask = cx.strength == Strength::Leased;
         if may_ask && reported > self.entry.binding {
@@ -196,7 +202,7 @@ impl Member {
             self.asked == Some(reported),
             without = self.asked.is_some()
         ) {
-            if self.learn_what_it_holds(cx, epoch, lock, heard, session, slots) {
+            if self.learn_what_it_holds(cx, epoch, lock, session, slots, unvouched) {
                 self.entry.binding = self.asked.unwrap_or(reported);
                 self.enter(cx, State::Bound);
             }
@@ -214,10 +220,11 @@ impl Member {
         cx: &mut Context,
         epoch: Epoch,
         lock: Option<&Lock>,
-        heard: Heard,
         session: &Session,
         slots: &mut Slots,
+        unvouched: &[Token],
     ) -> bool {
+        let Some(heard) = session.heard() else { return false };
         let token = match heard.report.stance {
             Stance::Waiting | Stance::Idle => return true,
             Stance::Lapsed => return rule!("lapsed-member-may-still-be-dying", false, without = true),
@@ -229,10 +236,16 @@ impl Member {
             return true;
         }
         // No agent's word can raise the lock's tokens beyond those of the earlier actives.
-        let Some(seat) = heard.report.seat.filter(|_| self.is_in_doubt() && token < epoch.base()) else {
+        let is_possible = self.is_in_doubt() && (Token::FIRST..epoch.base()).contains(&token);
+        let Some(seat) = heard.report.seat.filter(|seat| is_possible && seat.slot < MAX_SLOTS) else {
             return false;
         };
-        if slots.all().any(|term| term.slot() == seat.slot && term.token() >= Some(token)) {
+        // Nor can it free a slot: the term that it displaces leaves a member in doubt, who still holds back grants.
+        let stands = |term: &Term| {
+            let is_vouched_for = term.is_running() && term.token().is_some_and(|it| !unvouched.contains(&it));
+            term.token() >= Some(token) || rule!("members-word-frees-no-slot", is_vouched_for)
+        };
+        if slots.all().any(|term| term.slot() == seat.slot && stands(term)) {
             return false;
         }
         let term = Term::from_member(cx, lock, &self.entry, token, seat);

@@ -24,6 +24,8 @@ use crate::{Lock, MemberRecord, Pod, Sighting};
 const NEXT_WAITERS: usize = 3;
 /// A member stays when it goes to the back of the queue, so that a few agents can take turns with no API write.
 const MOST_WAITING_MEMBERS: usize = 8;
+/// An active enrols one agent of a pod at a time, but anyone who may edit the pod can write records without end.
+const MOST_IN_A_POD: usize = 4;
 
 #[derive(Default)]
 pub struct Members {
@@ -159,8 +161,10 @@ impl Members {
     pub fn adopt_recorded<'a>(&mut self, cx: &Context, pods: impl Iterator<Item = &'a Pod>) {
         for pod in pods {
             let record = cx.mark_of(pod).and_then(|mark| mark.member.as_deref());
-            if let Some(record) =
-                record.filter(|it| it.pod_uid == pod.uid && self.find(&pod.uid, &it.agent).is_none())
+            let has_room =
+                || self.all.iter().filter(|it| it.entry().pod_uid == pod.uid).count() < MOST_IN_A_POD;
+            if let Some(record) = record
+                .filter(|it| it.pod_uid == pod.uid && self.find(&pod.uid, &it.agent).is_none() && has_room())
             {
                 rule!("recorded-members-are-adopted", self.all.push(Member::from_record(cx, pod, record)));
             }
@@ -182,12 +186,22 @@ impl Members {
             "lapsed-active-doubts-its-members",
             self.active_since.replace(since).is_some_and(|it| it != since)
         );
-        for member in &mut self.all {
-            if had_a_gap {
-                member.doubt(cx);
-            }
-            member.confirm(cx, epoch, lock, sessions, slots);
+        if had_a_gap {
+            self.all.iter_mut().for_each(|member| member.doubt(cx));
         }
+        let unvouched = self.unvouched_terms(cx, sessions, slots);
+        self.all.iter_mut().for_each(|member| member.confirm(cx, epoch, lock, sessions, slots, &unvouched));
+    }
+
+    /// The terms of members in doubt that neither their agents claim nor this active has renewed.
+    fn unvouched_terms(&self, cx: &Context, sessions: &Sessions, slots: &Slots) -> Vec<Token> {
+        let of_member = |member: &Member| {
+            let term = slots.occupant_on(&member.entry().pod_uid)?;
+            let agent = term.agent().filter(|agent| member.is(term.pod_uid(), agent.id()))?;
+            let claimed = member.session(sessions).and_then(|it| it.sighting(cx.id)).map(|(it, _)| it.token);
+            term.token().filter(|token| !agent.was_promised() && claimed != Some(*token))
+        };
+        self.in_doubt().filter_map(of_member).collect()
     }
 
     /// Lets go of the members in doubt that are over.

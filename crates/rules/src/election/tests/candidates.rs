@@ -112,7 +112,8 @@ fn a_handover_is_refused_unless_a_successor_can_keep_the_lock() {
         ("to itself", |s| s.held().asks("7:a"), "a holds this lock already"),
         ("terminating", |s| s.held().terminating("b").asks("7:b"), "b is not eligible"),
         ("outranked", |s| s.held().spec(|it| it.preempt = true).asks("7"), "a would preempt b"),
-        ("no Redis", |s| s.no_redis().held().asks("7"), "Redis is unavailable"),
+        ("no Redis", |s| s.no_redis().held().asks("7"), "ends 7"),
+        ("no Redis for a shared key", |s| s.shared().no_redis().held().asks("7"), "Redis is unavailable"),
         ("a refusal stands", |s| s.refused(), "b is not eligible"),
         ("a new request", |s| s.refused().asks("7"), "ends 7"),
     ];
@@ -139,7 +140,8 @@ fn a_stronger_candidate_preempts_after_a_hold_off() {
         ("a free slot", |s| s.slots(2).rival(), (None, None)),
         ("ending", |s| s.rival().ending(), (None, None)),
         ("re-created", |s| s.rival().until(5000).pod("a", |it| it.uid = "new".into()), (None, Some(11_000))),
-        ("no Redis", |s| s.no_redis().rival().until(6000), (None, Some(12_000))),
+        ("no Redis", |s| s.no_redis().rival().until(6000), (Some(7), None)),
+        ("no Redis for a shared key", |s| s.shared().no_redis().rival().until(6000), (None, Some(12_000))),
         ("again", |s| s.rival().until(6000).until(7000), (None, Some(31_000))),
         ("again after an hour", |s| s.rival().until(6000).until(3_606_000), (None, Some(3_612_000))),
     ];

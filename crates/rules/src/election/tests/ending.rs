@@ -70,7 +70,8 @@ fn a_term_must_end_when_its_lock_or_its_pod_no_longer_allows_it() {
 fn an_agent_has_stopped_by_its_word_by_the_kubelets_or_by_time() {
     let cases: &[Case<_>] = &[
         ("disconnected", |s| s.held().at(5999), At(6000)),
-        ("expired", |s| s.held().at(6000), Now(Expired)),
+        ("expired", |s| s.held().at(6000).renewed(), Now(Expired)),
+        ("expired, but the Lease is stale", |s| s.held().at(6000), At(6250)),
         ("expired in an extension", |s| s.held().at(6000).extended(), No),
         ("released", |s| s.held().finished("a", 7), Now(Released)),
         ("released an older term", |s| s.held().finished("a", 6), At(6000)),

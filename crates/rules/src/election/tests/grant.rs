@@ -73,7 +73,7 @@ fn a_refused_claim_is_tried_again_when_the_key_can_be_free() {
         (false, Ok(OtherTerm(Token(7), ms(300))), KeyObstacle::LostTerm, "", 300),
         (false, Ok(ForeignForever), KeyObstacle::ForeignForever, "", 1000),
         (false, Ok(WrongType), KeyObstacle::WrongType, "", 1000),
-        (false, Err(down.clone()), KeyObstacle::Store(down), "Release", 1000),
+        (true, Err(down.clone()), KeyObstacle::Store(down), "Release", 1000),
     ] {
         let s = &mut Scene::new(Mode::Pod);
         s.lock.spec.shared_key = shared.then(|| "shared".into());

@@ -34,6 +34,19 @@ impl Scene {
         self.with(|s| s.world.time = time)
     }
 
+    /// The active has just renewed the Lease.
+    pub fn renewed(&mut self) -> &mut Self {
+        let (now, actions) = (now(self.world.time), &mut std::collections::VecDeque::new());
+        let authority = &mut self.world.authority;
+        // So long after the last write, it reads the Lease first.
+        let view = crate::LeaseView { version: 2, record: authority.record().cloned() };
+        for answer in [crate::LeaseAnswer::Found(Some(Box::new(view))), crate::LeaseAnswer::Written(3)] {
+            authority.step(now, &mut self.world.sightings, actions);
+            authority.lease_answered(now, answer, actions);
+        }
+        self
+    }
+
     pub fn extended(&mut self) -> &mut Self {
         self.with(|s| s.world.strength = Strength::Extended)
     }

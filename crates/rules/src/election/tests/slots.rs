@@ -85,12 +85,12 @@ fn an_ended_term_is_remembered_while_word_of_it_can_still_come() {
         s.says("a", Idle).with(|s| drop(s.world.sightings.read(at(0), [&note].into_iter())))
     }
     let cases: &[Case<_>] = &[
-        ("just ended", |s| s, (true, Some(6000))),
-        ("one of the last", |s| s.at(6000), (true, None)),
-        ("of a busy lock", |s| then_many(s.at(1000)).at(5999), (true, Some(7000))),
-        ("of a busy lock, later", |s| then_many(s.at(1000)).at(6000), (false, Some(7000))),
-        ("its agent hangs", |s| then_many(s.says("a", HOLDING)).at(6000), (true, None)),
-        ("left on the board", |s| then_many(on_the_board(s)).at(6000), (true, None)),
+        ("just ended", |s| s, (true, Some(8000))),
+        ("one of the last", |s| s.at(8000), (true, None)),
+        ("of a busy lock", |s| then_many(s.at(1000)).at(7999), (true, Some(9000))),
+        ("of a busy lock, later", |s| then_many(s.at(1000)).at(8000), (false, Some(9000))),
+        ("its agent hangs", |s| then_many(s.says("a", HOLDING)).at(8000), (true, None)),
+        ("left on the board", |s| then_many(on_the_board(s)).at(8000), (true, None)),
     ];
     for (name, arrange, expected) in cases {
         let mut scene = Scene::new(Mode::Agent);

@@ -1,7 +1,7 @@
 //! The time that one lock takes to find a holder, in the lab's own namespace.
 
 use std::num::NonZeroUsize;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use futures::stream::BoxStream;
@@ -9,10 +9,11 @@ use futures::{StreamExt, TryStreamExt};
 use kube::ResourceExt;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use serde_json::{Value, json};
-use tenure::agent::{Client, Config};
-use tenure::api::{DistributedLock, Reason};
-use tenure_lab::{Controllers, Credentials, Lab, PATIENCE, eventually};
+use tenure::agent::{Client, Config, Error, Term};
+use tenure::api::DistributedLock;
+use tenure_lab::{Controllers, Credentials, Lab, PATIENCE};
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::samples::{Samples, timed};
 
@@ -43,7 +44,7 @@ impl Watch {
         cause: impl Future<Output = Result<T>>,
         name: &str,
         pod: &str,
-    ) -> Result<std::time::Duration> {
+    ) -> Result<Duration> {
         Ok(tokio::try_join!(timed(self.holder(name, pod)), cause)?.0)
     }
 }
@@ -101,24 +102,36 @@ pub fn client(controllers: &Controllers, files: &Credentials) -> Client {
     })
 }
 
-/// From one Rust client's release until another has the term.
-pub async fn release(lab: &Lab, controllers: &Controllers, trials: NonZeroUsize) -> Result<Samples> {
-    const LOCK: &str = "release";
-    let [first, second] = agent_lock(lab, LOCK, json!({})).await?.map(|files| client(controllers, &files));
-    let mut term = Some(first.bid(LOCK).acquire_within(PATIENCE).await?);
-    let second = second.bid(LOCK);
-    let queued = second.observer();
-    let mut waiter = tokio::spawn(second.acquire_within(PATIENCE));
-    eventually("the waiter to queue", async || queued.hindrance().context("it has had no answer")).await?;
-    let samples = Samples::take(trials, async |_| {
+/// Two Rust clients that pass one lock back and forth.
+pub struct Relay {
+    term: Option<Term>,
+    waiter: AbortOnDropHandle<Result<Term, Error>>,
+}
+
+impl Relay {
+    pub async fn start(lab: &Lab, lock: &str, controllers: Vec<String>) -> Result<Self> {
+        let [first, second] =
+            agent_lock(lab, lock, json!({})).await?.map(|Credentials { token_file, ca_file, .. }| {
+                Client::new(Config { controllers: controllers.clone(), token_file, ca_file })
+            });
+        let term = Some(first.bid(lock).acquire_within(PATIENCE).await?);
+        let waiter = AbortOnDropHandle::new(tokio::spawn(second.bid(lock).acquire()));
+        lab.wait_for_members(lock, &[&format!("{lock}-a"), &format!("{lock}-b")]).await?;
+        Ok(Self { term, waiter })
+    }
+
+    /// From one client's release until the other has the term.
+    pub async fn pass(&mut self) -> Result<Duration> {
         let start = Instant::now();
-        let next = tokio::spawn(term.take().context("no term")?.requeue().acquire_within(PATIENCE));
-        term = Some(std::mem::replace(&mut waiter, next).await??);
+        let next =
+            AbortOnDropHandle::new(tokio::spawn(self.term.take().context("no term")?.requeue().acquire()));
+        self.term = Some(timeout(PATIENCE, std::mem::replace(&mut self.waiter, next)).await???);
         Ok(start.elapsed())
-    });
-    let samples = samples.await?;
-    waiter.abort();
-    term.context("no term")?.release().await;
-    lab.wait_for_reason(LOCK, Reason::Idle).await?;
-    Ok(samples)
+    }
+
+    pub async fn end(self) -> Result<()> {
+        drop(self.waiter);
+        self.term.context("no term")?.release().await;
+        Ok(())
+    }
 }

@@ -4,6 +4,7 @@
 
 mod fleet;
 mod handover;
+mod lane;
 mod meter;
 mod plot;
 mod report;
@@ -28,7 +29,7 @@ use crate::report::Report;
 #[derive(Parser)]
 struct Options {
     /// The suites to run.
-    #[arg(default_values = ["latency", "peers", "pods", "agents", "throughput", "pair"])]
+    #[arg(default_values = ["clean", "latency", "peers", "pods", "agents", "throughput", "pair"])]
     suites: Vec<Suite>,
     /// The binary to measure. By default, the one beside this program.
     #[arg(long, value_name = "FILE")]
@@ -91,6 +92,8 @@ struct Options {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Suite {
+    /// A clean handover against etcd's, and with the API server slow or down
+    Clean,
     /// Each interface of an idle installation, against one bare status write
     Latency,
     /// Handover, start-up and memory against client-go and etcd

@@ -9,9 +9,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::peers::{WORK, WORKING};
 use crate::Bench;
 use crate::handover::{self, agent_lock, client};
+use crate::lane::{WORK, WORKING};
 use crate::rig::{BareLock, installation};
 use crate::samples::{Samples, timed};
 use crate::talker::Talker;
@@ -25,14 +25,14 @@ pub async fn run(bench: &Bench) -> Result<()> {
     let mut bare = BareLock::create(&lab, "bare").await?;
     let allowed = format!("--allow-shared-keys={}={SHARED_KEY}", lab.namespace);
     let controllers = installation(&lab).args(&[&allowed]).start().await?;
-    let released = handover::release(&lab, &controllers, options.trials).await?;
     let bare = Samples::take(options.trials, async |_| timed(bare.write(&lab)).await).await?;
     let row =
         |name, samples: &Samples| bench.report.timings("latency", name, samples, ("a bare write", &bare));
 
     row("One bare status write", &bare);
+    let files = agent_lock(&lab, "free", json!({})).await?;
     for (name, arguments) in
-        [("`tenure status`", &["status"][..]), ("`tenure status LOCK`", &["status", "release"])]
+        [("`tenure status`", &["status"][..]), ("`tenure status LOCK`", &["status", "free"])]
     {
         let status = || {
             let mut status = lab.tenure();
@@ -42,9 +42,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
         row(name, &Samples::of_command(options.slow_trials, status).await?);
     }
     row("Proof of stop to next holder in status", &handover::proof_of_stop(&lab, options.trials).await?);
-    row("Rust client: release to next holder", &released);
 
-    let files = agent_lock(&lab, "free", json!({})).await?;
     let agent = client(&controllers, &files[0]);
     let acquire = async |_| {
         let start = Instant::now();

@@ -1,6 +1,7 @@
 //! The suites. Each starts a control plane of its own, and fills tables, of which the docs keep some rows.
 
 mod agents;
+mod clean;
 mod latency;
 mod leases;
 mod pair;
@@ -17,6 +18,7 @@ use crate::{Bench, Suite};
 
 pub async fn run(suite: Suite, bench: &Bench) -> Result<()> {
     match suite {
+        Suite::Clean => clean::run(bench).await,
         Suite::Latency => latency::run(bench).await,
         Suite::Peers => peers::run(bench).await,
         Suite::Rival => peers::rival(bench).await,

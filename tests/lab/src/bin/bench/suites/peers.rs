@@ -1,143 +1,25 @@
 //! Tenure against client-go's elector, inside kube-scheduler, and `etcdctl lock`.
-//!
-//! Every handover is timed over the same span: from the signal to the old holder until the first line
-//! in which the new one says that it holds.
 
 use std::num::NonZeroUsize;
-use std::process::Command;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use nix::sys::signal::Signal::{self, SIGINT, SIGKILL, SIGTERM};
-use nix::unistd::Pid;
-use serde_json::json;
-use tenure_lab::{Controllers, Credentials, Lab, eventually, program};
-use tokio::time::sleep;
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+use tenure_lab::{Controllers, Lab, eventually};
 
 use crate::Bench;
-use crate::handover::agent_lock;
+use crate::lane::{Blow, Elector, Lane, TRIALS_IN_A_TURN};
 use crate::meter::{Usage, proc_entry, quiet, resident};
 use crate::report::{figure, size, time};
 use crate::rig::{installation, metric};
 use crate::samples::Samples;
-use crate::talker::Talker;
 
-/// Gives its process id after [`WORKING`], and ends on the first signal.
-pub const WORK: [&str; 3] = ["sh", "-c", "echo working $$; exec sleep 300"];
-pub const WORKING: &str = "working ";
-/// Lets a successor queue, when it gives no sign of that.
-const QUEUEING: Duration = Duration::from_millis(100);
 /// The trials of one slow measure run in this many lanes, each with its own lock.
 const LANES: usize = 5;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Elector {
-    /// `tenure run` as `tenure install` delivers it, with [`WORK`].
-    Tenure,
-    /// `etcdctl lock`, with [`WORK`].
-    EtcdWithWork,
-    Etcd,
-    ClientGo,
-    TunedClientGo,
-}
-
-#[derive(Clone, Copy)]
-enum Blow {
-    Work(Signal),
-    Elector(Signal),
-}
-
-/// One lock, and the processes that contend for it.
-struct Lane<'a> {
-    lab: &'a Lab,
-    controllers: String,
-    elector: Elector,
-    name: String,
-    pods: Option<[Credentials; 2]>,
-}
-
-impl<'a> Lane<'a> {
-    async fn open(lab: &'a Lab, controllers: &Controllers, elector: Elector) -> Result<Self> {
-        let name = format!("peer-{:08x}", rand::random::<u32>());
-        let pods =
-            if elector == Elector::Tenure { Some(agent_lock(lab, &name, json!({})).await?) } else { None };
-        Ok(Self { lab, controllers: controllers.addresses(), elector, name, pods })
-    }
-
-    fn command(&self, turn: usize, work: &[&str]) -> Command {
-        let (plane, name) = (&self.lab.plane, self.name.as_str());
-        let mut command;
-        if let Some(pods) = &self.pods {
-            command = self.lab.agent("run", name, &pods[turn % 2], &self.controllers);
-        } else if matches!(self.elector, Elector::Etcd | Elector::EtcdWithWork) {
-            command = program("etcdctl");
-            command.args([&format!("--endpoints={}", plane.etcd_address), "lock", "--ttl=15", name]);
-        } else {
-            command = program("kube-scheduler");
-            command.arg("--kubeconfig").arg(plane.kubeconfig());
-            command.args(["--secure-port=0", "--leader-elect-resource-name", name]);
-        }
-        match self.elector {
-            Elector::Tenure | Elector::EtcdWithWork => command.arg("--").args(work),
-            Elector::TunedClientGo => command.args([
-                "--leader-elect-lease-duration=2s",
-                "--leader-elect-renew-deadline=1500ms",
-                "--leader-elect-retry-period=250ms",
-            ]),
-            Elector::Etcd | Elector::ClientGo => &mut command,
-        };
-        command
-    }
-
-    /// Returns when it won, and the rest of its line.
-    async fn wins(&self, contender: &mut Talker) -> Result<(Instant, String)> {
-        match self.elector {
-            Elector::Tenure | Elector::EtcdWithWork => contender.says(WORKING).await,
-            Elector::Etcd => contender.says(&format!("{}/", self.name)).await,
-            Elector::ClientGo | Elector::TunedClientGo => contender.says("uccessfully acquired lease").await,
-        }
-    }
-
-    async fn leader(&self) -> Result<(Talker, String)> {
-        let mut leader = Talker::spawn(self.lab, self.command(0, &WORK))?;
-        let (_, rest) = self.wins(&mut leader).await?;
-        Ok((leader, rest))
-    }
-
-    /// The blow falls at a random point of the cycle of polls or renewals.
-    async fn successions(&self, blow: Blow, trials: usize) -> Result<Vec<Duration>> {
-        let cycle = Duration::from_millis(match (self.elector, blow) {
-            (Elector::ClientGo, _) => 4000,
-            (Elector::TunedClientGo, _) | (Elector::Tenure, Blow::Elector(SIGKILL)) => 500,
-            (Elector::Etcd, Blow::Elector(SIGKILL)) => 5000,
-            _ => 0,
-        });
-        let ((mut leader, mut work), mut timings) = (self.leader().await?, Vec::new());
-        for turn in 1..=trials {
-            let mut successor = Talker::spawn(self.lab, self.command(turn, &WORK))?;
-            if matches!(self.elector, Elector::ClientGo | Elector::TunedClientGo) {
-                successor.says("ttempting to acquire leader lease").await?;
-            }
-            sleep(QUEUEING + cycle.mul_f64(rand::random())).await;
-            let start = Instant::now();
-            match blow {
-                Blow::Work(signal) => nix::sys::signal::kill(Pid::from_raw(work.parse()?), signal)?,
-                Blow::Elector(signal) => leader.process.signal(signal)?,
-            }
-            let won;
-            (won, work) = self.wins(&mut successor).await?;
-            timings.push(won.checked_duration_since(start).context("a successor won before the blow")?);
-            leader.process.wait().await?;
-            leader = successor;
-        }
-        Ok(timings)
-    }
-}
-
 pub async fn run(bench: &Bench) -> Result<()> {
     use Blow::Work;
-    use Elector::{ClientGo, Etcd, EtcdWithWork, Tenure, TunedClientGo};
+    use Elector::{ClientGo, Etcd, Tenure, TunedClientGo};
 
     let (lab, options) = (bench.lab().await?, &bench.options);
     let controllers = installation(&lab).start().await?;
@@ -152,16 +34,14 @@ pub async fn run(bench: &Bench) -> Result<()> {
         anyhow::Ok(Samples::new(try_join_all((0..lanes).map(lane)).await?.concat()))
     };
 
-    let ours = measure(Tenure, Work(SIGTERM), options.process_trials, 1).await?;
+    let ours = measure(Tenure, Work(SIGTERM), options.slow_trials, 1).await?;
     let row = |name, samples: &Samples| bench.report.timings("handover", name, samples, ("the first", &ours));
     row("`tenure run`: the work ends", &ours);
-    for (name, elector, blow, trials) in [
-        ("`tenure run`: the work gets `kill -9`", Tenure, Work(SIGKILL), options.process_trials),
-        ("`etcdctl lock`: the same work ends", EtcdWithWork, Work(SIGTERM), options.process_trials),
-        ("`etcdctl lock` with no work: clean stop", Etcd, Blow::Elector(SIGINT), options.process_trials),
-        ("client-go, tuned: clean stop", TunedClientGo, Blow::Elector(SIGTERM), options.slow_trials),
+    for (name, elector, blow) in [
+        ("`tenure run`: the work gets `kill -9`", Tenure, Work(SIGKILL)),
+        ("client-go, tuned: clean stop", TunedClientGo, Blow::Elector(SIGTERM)),
     ] {
-        row(name, &measure(elector, blow, trials, 1).await?);
+        row(name, &measure(elector, blow, options.slow_trials, 1).await?);
     }
     footprints(bench, &lab, &controllers).await?;
 
@@ -181,9 +61,8 @@ pub async fn run(bench: &Bench) -> Result<()> {
     steady_writes(bench, &lab, controllers).await
 }
 
-/// Two builds on one control plane, which take turns so that a drift in the machine's speed hits both.
+/// Two builds on one control plane.
 pub async fn rival(bench: &Bench) -> Result<()> {
-    const TRIALS_IN_A_TURN: usize = 10;
     let binary = bench.options.rival.as_ref().context("name the other binary with --rival")?;
     let ours = bench.lab().await?;
     let mut sides = Vec::new();

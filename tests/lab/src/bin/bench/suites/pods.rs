@@ -161,7 +161,11 @@ async fn handovers(
 ) -> Result<[Duration; 2]> {
     let (column, trials) = (bench.report.column("beside", heading), bench.options.trials);
     let pod = handover::proof_of_stop(lab, trials).await?;
-    let agent = handover::release(lab, controllers, trials).await?;
+    let addresses = controllers.iter().map(|replica| replica.address.to_string()).collect();
+    let mut relay = handover::Relay::start(lab, "relay", addresses).await?;
+    let agent = Samples::take(trials, async |_| relay.pass().await).await?;
+    relay.end().await?;
+    lab.wait_for_reason("relay", tenure::api::Reason::Idle).await?;
     for (index, (measure, samples)) in
         [("Proof of stop", &pod), ("Agent's release", &agent)].iter().enumerate()
     {

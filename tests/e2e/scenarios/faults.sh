@@ -79,6 +79,34 @@ a_killed_container_hands_over() {
   done
 }
 
+replica_processes() {
+  local pod id
+  for pod in $(controllers); do
+    id=$(system get pod "$pod" --output 'jsonpath={.status.containerStatuses[0].containerID}')
+    on_node "$(node_of "$pod")" tasks list | awk -v id="${id#*//}" '$1 == id { print $2 }'
+  done
+}
+
+# The replicas are frozen first, so that the holder is surely gone before their successors start.
+work_moves_when_both_replicas_crash_and_the_holder_is_deleted_meanwhile() {
+  local trial processes fault
+  for trial in $(seq "$TRIALS"); do
+    eventually "an active has a standby and Redis" healthy
+    contend "crashed-$trial" node1
+    mapfile -t processes < <(replica_processes)
+    kill -STOP "${processes[@]}"
+    k delete --grace-period 1 "pod/crashed-$trial-old"
+    fault=$(now)
+    kill -KILL "${processes[@]}"
+    eventually "the second pod works" has_worked "crashed-$trial-new"
+    measured "both replicas killed: new work at $(since "$fault" "$(record "crashed-$trial-new" | sed -n 1p)") s"
+    k delete --wait=false --grace-period 1 "pod/crashed-$trial-new"
+    # New pods, since the kubelet delays a container's second restart.
+    system rollout restart deployment/tenure
+    system rollout status --timeout 180s deployment/tenure
+  done
+}
+
 # Cuts off the holder's node. Adds WHAT to the caller's `waited` if the work moved only after Redis was evicted.
 lose_a_node() { # NAME HOLDER_NODE ACTIVE_NODE REDIS_NODE WHAT
   local trial fault

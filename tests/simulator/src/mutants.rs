@@ -1,7 +1,7 @@
 //! The rules that `rule!` names, and what goes wrong without each.
 //!
 //! `mutants.txt` has a line for each rule: its name, then a seed and the check that this seed fails without it, or
-//! the word `scenario` if a test in `tests/rules/scenarios.rs` shows the need instead.
+//! the word `scenario` if a test that `tests/rules/scenarios.rs` lists shows the need instead.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

@@ -281,7 +281,7 @@ impl Authority {
             self.observe(now, Some(LeaseView { version, record: Some(record.clone()) }));
         }
         let Some(epoch) = record.epoch.filter(|epoch| self.is_named_in(*epoch)) else { return };
-        if rule!("yield-is-for-good", !self.standby.has_yielded(epoch), without = true) {
+        if !self.standby.has_yielded(epoch) {
             let active = self.active.get_or_insert_with(|| {
                 let mut active = Active::new(now, sent, epoch, record);
                 if self.me.pod.is_some() {

@@ -59,6 +59,11 @@ impl Slots {
         self.accounted_for
     }
 
+    /// What status is to account for. A term that a member reports can end before status has named it.
+    pub fn last_issued(&self) -> Option<Token> {
+        self.accounted_for.max(self.last_ahead.map(|(token, _)| token))
+    }
+
     /// Whether this active has seen the slot's last term end, and so needs no Redis to know that it is free.
     pub fn saw_the_end_of(&self, slot: u8) -> bool {
         self.seen_to_end & bit(slot) != 0

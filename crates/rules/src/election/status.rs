@@ -26,7 +26,7 @@ pub fn desired(
     let mut terms: Vec<&Term> =
         parts.slots.occupants().filter(|term| !term.is_stray()).chain(granting).collect();
     terms.sort_by_key(|term| (term.slot(), term.token()));
-    let highest = terms.iter().map(|term| term.token()).fold(parts.slots.accounted_for(), Option::max);
+    let highest = terms.iter().map(|term| term.token()).fold(parts.slots.last_issued(), Option::max);
     let token = terms.first().map_or(highest, |term| term.token());
 
     let not_ready = why_not_ready(cx, lock, parts);

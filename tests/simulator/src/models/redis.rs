@@ -45,16 +45,8 @@ impl Store {
     pub fn run(&mut self, request: &KeyRequest, is_old: bool, now: Time) -> KeyReply {
         let value = Value::Term(request.uid.clone(), request.token, request.ahead);
         let found = match self.get(&request.key, now).cloned() {
-            Some((Value::Term(_, _, true), expires))
-                if is_old && rule!("old-release-takes-the-key-for-foreign", true) =>
-            {
+            Some((Value::Term(_, _, true), expires)) if is_old => {
                 return KeyReply::Foreign(Duration::from_micros(expires - now));
-            }
-            // The script of 0.1 lets a claim replace any lower token.
-            Some((Value::Term(uid, token, true), _))
-                if is_old && uid == request.uid && token < request.token =>
-            {
-                None
             }
             Some((Value::Term(uid, token, _), expires)) => {
                 Some((Value::Term(uid, token, request.ahead), expires))

@@ -7,17 +7,27 @@ use jiff::Timestamp;
 use tenure_protocol::{Moment, Notice, Report, Stance};
 use tenure_rules::api::{LockId, LockSpec, LockStatus, PodName};
 use tenure_rules::{
-    Action, Identity, Input, KeyOperation, KeyReply, Label, LeaseAnswer, LeaseView, Life, ListId, Lock, Mark,
-    MarkWrite, Now, Outcome, Peer, Pod, Replica, SessionId, Settings, Version,
+    Action, Identity, Input, KeyOperation, KeyReply, Label, LeaseAnswer, LeaseRecord, LeaseView, Life,
+    ListId, Lock, Mark, MarkWrite, Note, Now, Outcome, Peer, Pod, Replica, SessionId, Settings, StoreFault,
+    Version,
 };
+
+/// What the API server has.
+#[derive(Clone, Default)]
+pub struct Stored {
+    pub lease: Option<Box<LeaseView>>,
+    pub locks: BTreeMap<LockId, Lock>,
+    pub pods: BTreeMap<PodName, Pod>,
+}
 
 pub struct Bench {
     replica: Replica,
     elapsed: Duration,
     version: Version,
-    lease: Option<Box<LeaseView>>,
-    locks: BTreeMap<LockId, Lock>,
-    pods: BTreeMap<PodName, Pod>,
+    pub stored: Stored,
+    pub redis_is_down: bool,
+    /// This standby pledges whenever it is asked.
+    pub pledger: Option<&'static str>,
     pub notices: Vec<(SessionId, Notice)>,
     /// The requests of this kind are not answered, and wait in `held_back`.
     withheld_kind: Option<fn(&Action) -> bool>,
@@ -51,6 +61,14 @@ fn settings(id: &str, namespaces: &[&str]) -> Settings {
     }
 }
 
+pub fn is_status_write(action: &Action) -> bool {
+    matches!(action, Action::WriteStatus(_))
+}
+
+pub fn is_lease_request(action: &Action) -> bool {
+    matches!(action, Action::ReadLease | Action::WriteLease(..))
+}
+
 impl Bench {
     /// A replica that has been the active for long enough to grant.
     pub fn new() -> Self {
@@ -59,16 +77,16 @@ impl Bench {
 
     /// The same, but it watches only these namespaces, and each list waits for [`Self::list`].
     pub fn watching(namespaces: &[&str]) -> Self {
-        let (locks, pods, notices, withheld_kind, held_back, unwritable, hung_labels) = Default::default();
+        let (stored, notices, withheld_kind, held_back, unwritable, hung_labels) = Default::default();
         let mut bench = Self {
             replica: Replica::new(settings("me", namespaces)),
             prunes_members: false,
             status_writes: 0,
             elapsed: Duration::from_mins(1),
             version: 0,
-            lease: None,
-            locks,
-            pods,
+            stored,
+            redis_is_down: false,
+            pledger: None,
             notices,
             withheld_kind,
             held_back,
@@ -81,16 +99,52 @@ impl Bench {
         bench
     }
 
-    /// The replica crashes with its requests, and another has just taken over from what is stored.
-    pub fn replace_the_replica(&mut self) {
+    /// The replica crashes with its requests, and another starts from what is stored.
+    pub fn crash(&mut self) {
         self.replica = Replica::new(settings(&format!("successor-{}", self.version), &[]));
         (self.withheld_kind, self.held_back) = (None, Vec::new());
-        let pods = self.pods.values().map(|pod| Input::Pod(Box::new(pod.clone())));
-        let locks = self.locks.values().map(|lock| Input::Lock(Box::new(lock.clone())));
-        pods.chain(locks).collect::<Vec<_>>().into_iter().for_each(|input| self.handle(input));
-        while !self.has_authority() {
+        self.notices.clear();
+        self.everything().into_iter().for_each(|input| self.handle(input));
+    }
+
+    pub fn wait_for_authority(&mut self) {
+        for _ in 0..2000 {
+            if self.has_authority() {
+                return;
+            }
             self.pass(Duration::from_millis(10));
         }
+        panic!("the replica does not take over");
+    }
+
+    /// etcd goes back. The replica sees that in the Lease first, and then in its watches.
+    pub fn restore(&mut self, backup: Stored) {
+        self.stored = backup;
+        self.pass(Duration::from_millis(600));
+        self.everything().into_iter().for_each(|input| self.handle(input));
+    }
+
+    /// Time passes, and the replica gets no CPU.
+    pub fn freeze(&mut self, span: Duration) {
+        self.elapsed += span;
+    }
+
+    /// Another replica writes the Lease.
+    pub fn edit_lease(&mut self, change: impl FnOnce(&mut LeaseRecord)) {
+        let mut record = self.record();
+        change(&mut record);
+        self.version += 1;
+        self.stored.lease = Some(Box::new(LeaseView { version: self.version, record: Some(record) }));
+        self.handle(Input::LeaseSeen(self.lease()));
+    }
+
+    pub fn record(&self) -> LeaseRecord {
+        self.lease().record.expect("the Lease is readable")
+    }
+
+    fn everything(&self) -> Vec<Input> {
+        let pods = self.stored.pods.values().map(|pod| Input::Pod(Box::new(pod.clone())));
+        pods.chain(self.stored.locks.values().map(|lock| Input::Lock(Box::new(lock.clone())))).collect()
     }
 
     pub fn now(&self) -> Now {
@@ -115,13 +169,14 @@ impl Bench {
     }
 
     pub fn put_pod(&mut self, pod: Pod) {
-        let marks = self.pods.get(&pod.name).map(|stored| stored.marks.clone()).unwrap_or_default();
+        let marks = self.stored.pods.get(&pod.name).map(|stored| stored.marks.clone()).unwrap_or_default();
         let pod = self.store_pod(Pod { marks, ..pod });
         self.handle(Input::Pod(pod));
     }
 
     pub fn put_lock(&mut self, name: &str, spec: LockSpec) {
-        let status = self.locks.get(&key(name)).map(|stored| stored.status.clone()).unwrap_or_default();
+        let status =
+            self.stored.locks.get(&key(name)).map(|stored| stored.status.clone()).unwrap_or_default();
         let lock = Lock {
             id: key(name),
             uid: name.into(),
@@ -137,23 +192,23 @@ impl Bench {
     }
 
     pub fn status(&self, lock: &str) -> &LockStatus {
-        &self.locks[&key(lock)].status
+        &self.stored.locks[&key(lock)].status
     }
 
     pub fn edit_lock(&mut self, name: &str, change: impl FnOnce(&mut Lock)) {
-        let mut lock = self.locks[&key(name)].clone();
+        let mut lock = self.stored.locks[&key(name)].clone();
         change(&mut lock);
         let lock = self.store_lock(lock);
         self.handle(Input::Lock(lock));
     }
 
     pub fn delete_lock(&mut self, name: &str) {
-        let lock = self.locks.remove(&key(name)).expect("the lock exists");
+        let lock = self.stored.locks.remove(&key(name)).expect("the lock exists");
         self.handle(Input::LockDeleted(lock.id, lock.uid));
     }
 
     pub fn pod(&self, name: &str) -> &Pod {
-        &self.pods[&name.into()]
+        &self.stored.pods[&name.into()]
     }
 
     pub fn edit_pod(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
@@ -194,7 +249,7 @@ impl Bench {
     }
 
     pub fn lease(&self) -> Box<LeaseView> {
-        self.lease.clone().expect("the Lease exists")
+        self.stored.lease.clone().expect("the Lease exists")
     }
 
     pub fn connect(&mut self, session: SessionId, lock: &str, pod: &str, agent: &str) {
@@ -217,14 +272,14 @@ impl Bench {
     fn store_pod(&mut self, pod: Pod) -> Box<Pod> {
         self.version += 1;
         let pod = Pod { version: self.version, ..pod };
-        self.pods.insert(pod.name.clone(), pod.clone());
+        self.stored.pods.insert(pod.name.clone(), pod.clone());
         Box::new(pod)
     }
 
     fn store_lock(&mut self, lock: Lock) -> Box<Lock> {
         self.version += 1;
         let lock = Lock { version: self.version, ..lock };
-        self.locks.insert(lock.id.clone(), lock.clone());
+        self.stored.locks.insert(lock.id.clone(), lock.clone());
         Box::new(lock)
     }
 
@@ -237,7 +292,7 @@ impl Bench {
                 self.replica.handle(self.now(), answer);
             }
         }
-        panic!("the replica never runs out of things to do");
+        panic!("the replica never runs out of things to do, such as {:?}", self.replica.poll());
     }
 
     /// Carries out a request, and returns its answer without handing that over.
@@ -252,28 +307,46 @@ impl Bench {
             }
             Action::Resync(list) => {
                 self.wanted_list = list;
-                self.lists_at_once.then_some(Input::Synced(list, None))?
+                self.lists_at_once.then(|| {
+                    for input in self.everything() {
+                        self.replica.handle(self.now(), input);
+                    }
+                    Input::Synced(list, None)
+                })?
             }
-            Action::Post(note) => Input::Board(Some(vec![note])),
-            Action::ReadLease => Input::LeaseAnswered(LeaseAnswer::Found(self.lease.clone())),
+            Action::Post(_) if self.redis_is_down => Input::Board(None),
+            Action::Post(note) => {
+                let pledge = |from: &str| Note { from: from.into(), pledge: note.request, ..Note::default() };
+                Input::Board(Some(self.pledger.map(pledge).into_iter().chain([note.clone()]).collect()))
+            }
+            Action::WriteLease(base, _) if base != self.stored.lease.as_ref().map(|lease| lease.version) => {
+                Input::LeaseAnswered(LeaseAnswer::Found(self.stored.lease.clone()))
+            }
+            Action::ReadLease => Input::LeaseAnswered(LeaseAnswer::Found(self.stored.lease.clone())),
             Action::WriteLease(_, record) => {
                 self.version += 1;
-                self.lease = Some(Box::new(LeaseView { version: self.version, record: Some(*record) }));
+                self.stored.lease =
+                    Some(Box::new(LeaseView { version: self.version, record: Some(*record) }));
                 Input::LeaseAnswered(LeaseAnswer::Written(self.version))
             }
-            Action::Key(request) if matches!(request.operation, KeyOperation::Claim(..)) => {
-                Input::KeyDone(request, Ok(KeyReply::Taken))
+            Action::Key(request) if matches!(request.operation, KeyOperation::Claim(..)) => Input::KeyDone(
+                request,
+                if self.redis_is_down { Err(StoreFault::Unreachable) } else { Ok(KeyReply::Taken) },
+            ),
+            Action::WriteStatus(write) if write.version != self.stored.locks[&write.lock].version => {
+                let current = Box::new(self.stored.locks[&write.lock].clone());
+                Input::StatusWritten(write.lock, Outcome::Superseded(Some(current)))
             }
             Action::WriteStatus(write) => {
                 self.status_writes += 1;
-                let mut lock = Lock { status: write.status, ..self.locks[&write.lock].clone() };
+                let mut lock = Lock { status: write.status, ..self.stored.locks[&write.lock].clone() };
                 lock.status.members.retain(|_| !self.prunes_members);
-                let changes_nothing = lock.status == self.locks[&write.lock].status;
+                let changes_nothing = lock.status == self.stored.locks[&write.lock].status;
                 let stored = if changes_nothing { Box::new(lock) } else { self.store_lock(lock) };
                 Input::StatusWritten(write.lock, Outcome::Applied(stored))
             }
             Action::WriteMark(write) => {
-                let pod = self.pods[&write.pod].clone();
+                let pod = self.stored.pods[&write.pod].clone();
                 let mut marks: BTreeMap<_, _> = pod.marks.iter().cloned().collect();
                 marks.insert(write.lock.name.clone(), write.mark.clone());
                 let marks = marks.into_iter().filter(|(_, mark)| *mark != Mark::default()).collect();

@@ -5,6 +5,8 @@ mod candidates;
 mod members;
 mod mutants;
 mod names;
+mod queue;
 mod reports;
 mod scenarios;
 mod seeds;
+mod successors;

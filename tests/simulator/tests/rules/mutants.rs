@@ -4,7 +4,7 @@ use std::panic::catch_unwind;
 use tenure_protocol::mutants::take_out;
 use tenure_simulator::mutants::{Catch, named_rules, recorded, search};
 
-use crate::scenarios::SCENARIOS;
+use crate::scenarios;
 
 const CURE: &str = "run `make mutants`, which finds a seed for each rule";
 
@@ -14,7 +14,7 @@ fn every_rule_has_a_seed_or_a_scenario() {
     assert_eq!(named_rules().unwrap(), recorded.keys().cloned().collect(), "{CURE}");
     let by_scenario = recorded.iter().filter(|(_, catch)| **catch == Catch::Scenario);
     let by_scenario: BTreeSet<_> = by_scenario.map(|(rule, _)| rule.as_str()).collect();
-    assert_eq!(by_scenario, SCENARIOS.iter().map(|(rule, _)| *rule).collect());
+    assert_eq!(by_scenario, scenarios::all().map(|(rule, _)| *rule).collect());
 }
 
 #[test]
@@ -28,11 +28,12 @@ fn each_recorded_seed_passes_with_its_rule_and_fails_without() {
 
 #[test]
 fn each_scenario_passes_with_its_rule_and_fails_without() {
-    for (rule, scenario) in SCENARIOS {
-        scenario();
+    let mut wrong = Vec::new();
+    for (rule, scenario) in scenarios::all() {
+        wrong.extend(catch_unwind(scenario).is_err().then(|| format!("fails with {rule}")));
         take_out(Some(rule));
-        let outcome = catch_unwind(scenario);
+        wrong.extend(catch_unwind(scenario).is_ok().then(|| format!("passes without {rule}")));
         take_out(None);
-        assert!(outcome.is_err(), "the scenario for {rule} passes without it");
     }
+    assert!(wrong.is_empty(), "a scenario {wrong:#?}");
 }

@@ -4,18 +4,28 @@ use std::time::Duration;
 
 use tenure_protocol::{Epoch, Moment, Notice, Report, Stance};
 use tenure_rules::api::{ConditionType, LockSpec, Mode, PodMode, Reason, Takeover, TermState, Token};
-use tenure_rules::{Action, Input, Label, LeaseAnswer, Mark, Note, SessionId, Sighting};
+use tenure_rules::{Input, Label, LeaseAnswer, Mark, Note, Record, SessionId, Sighting};
 
-use crate::bench::{Bench, key, ready_pod};
-use crate::members;
+use crate::bench::{Bench, is_lease_request, is_status_write, key, ready_pod};
+use crate::{members, successors};
 
-/// Each rule, and the scenario that fails without it.
-pub const SCENARIOS: &[(&str, fn())] = &[
+/// A rule, and the scenario that fails without it.
+pub type Scenario = (&'static str, fn());
+
+pub fn all() -> impl Iterator<Item = &'static Scenario> {
+    [SCENARIOS, members::SCENARIOS, successors::SCENARIOS].into_iter().flatten()
+}
+
+const SCENARIOS: &[Scenario] = &[
+    ("label-comes-off-before-the-wait", the_wait_for_a_pod_starts_only_once_its_label_is_off),
+    ("lapsed-witness-may-still-be-dying", a_witness_counts_though_its_term_has_lapsed),
+    ("overtaken-term-is-not-written-back", a_term_is_over_once_status_names_a_later_one_in_its_slot),
+    ("quarantine-covers-every-older-term", a_successors_quarantine_covers_a_namespace_that_is_listed_late),
+    ("written-grant-outdates-a-late-record", a_record_that_lands_during_a_grant_adds_no_term),
     ("ending-changes-the-record", a_label_on_its_way_cannot_land_after_its_term),
     ("ending-is-inherited", an_end_that_a_predecessor_began_is_carried_on),
     ("idle-agent-may-yet-start-a-newer-grant", a_report_from_before_a_grant_does_not_release_it),
     ("labels-stay-within-slots", no_label_goes_on_beside_a_hand_made_one),
-    ("members-word-frees-no-slot", members::a_member_that_lies_does_not_depose_a_holder),
     ("newer-record-beats-a-stale-term", a_deleted_locks_last_term_counts_though_only_its_record_shows_it),
     ("overtaken-read-is-ignored", a_renewal_counts_from_when_it_was_first_sent),
     (
@@ -74,10 +84,6 @@ fn reason(bench: &Bench) -> Reason {
 
 fn mark(bench: &Bench, pod: &str) -> Mark {
     bench.pod(pod).mark(&LOCK.into()).cloned().unwrap_or_default()
-}
-
-fn is_status_write(action: &Action) -> bool {
-    matches!(action, Action::WriteStatus(_))
 }
 
 fn suspend(bench: &mut Bench) {
@@ -168,7 +174,7 @@ fn a_successors_quarantine_covers_a_namespace_that_is_listed_late() {
         quarantine.expect("the Lease was missing").covers.includes(token)
     };
     // It was issued under the lost Lease, by a clock that is ahead of this one.
-    let inherited = Token(5_000_000);
+    let inherited = Token(5_000_000_000);
     bench.list("other");
     assert!(passes_on(&mut bench, inherited));
     bench.put_lock(LOCK, agent_lock());
@@ -237,7 +243,7 @@ fn a_deleted_locks_last_term_counts_though_only_its_record_shows_it() {
 
 fn a_renewal_counts_from_when_it_was_first_sent() {
     let mut bench = Bench::new();
-    bench.hold_back(|action| matches!(action, Action::ReadLease | Action::WriteLease(..)));
+    bench.hold_back(is_lease_request);
     let renewal = bench.next_held_back();
     let sent = bench.now().moment;
     bench.handle(Input::LeaseAnswered(LeaseAnswer::Failed));
@@ -272,4 +278,57 @@ fn a_label_stays_until_status_says_ending() {
     assert_eq!(mark(&bench, "a").label, Label::Held);
     bench.let_through();
     assert_eq!(mark(&bench, "a").label, Label::Absent);
+}
+
+fn the_wait_for_a_pod_starts_only_once_its_label_is_off() {
+    let mut bench = with_two_pods();
+    bench.put_lock(LOCK, pod_lock(Takeover::Confirmed));
+    suspend(&mut bench);
+    bench.unwritable = Some("a".into());
+    bench.edit_pod("a", |pod| pod.marks[0].1.label = Label::Held);
+    bench.pass(10 * SECOND);
+    assert_eq!(holder(&bench), Some("a"));
+}
+
+fn a_witness_counts_though_its_term_has_lapsed() {
+    let mut bench = with_two_pods();
+    bench.connect(A, LOCK, "a", "first");
+    bench.report(A, Stance::Holding { token: Token::FIRST, epoch: epoch(&bench) });
+    bench.report(A, Stance::Lapsed);
+    bench.put_lock(LOCK, agent_lock());
+    bench.connect(SessionId(1), LOCK, "b", "second");
+    bench.report(SessionId(1), Stance::Waiting);
+    assert_eq!((holder(&bench), reason(&bench)), (None, Reason::AwaitingProof));
+}
+
+fn a_term_is_over_once_status_names_a_later_one_in_its_slot() {
+    let mut bench = with_an_agent_holding();
+    bench.handle(Input::WatchLost);
+    bench.edit_lock(LOCK, |lock| {
+        let term = &mut lock.status.terms[0];
+        (term.pod, term.pod_uid, term.token) = ("b".into(), "b".into(), term.token.plus(1));
+        lock.status.token = Some(term.token);
+    });
+    assert_eq!((bench.status(LOCK).terms.len(), holder(&bench)), (1, Some("b")));
+}
+
+fn a_record_that_lands_during_a_grant_adds_no_term() {
+    let mut bench = with_two_pods();
+    bench.hold_back(is_status_write);
+    bench.put_lock(LOCK, pod_lock(Takeover::Confirmed));
+    let record = Record {
+        installation: "bench".into(),
+        pod_uid: "b".into(),
+        slot: 0,
+        token: Some(Token::FIRST),
+        lease_duration_seconds: 6,
+        agent: Some("gone".into()),
+        ending: false,
+    };
+    bench.edit_pod("b", |pod| {
+        pod.marks = [(LOCK.into(), Mark { record: Some(Box::new(record)), ..Mark::default() })].into();
+    });
+    bench.let_through();
+    bench.pass(SECOND);
+    assert_eq!((bench.status(LOCK).terms.len(), holder(&bench)), (1, Some("a")));
 }

@@ -89,7 +89,7 @@ impl NodeHeartbeats {
 }
 
 fn beat(version: Option<&str>, lease: Option<Lease>) -> Beat {
-    (version.map(parse_version).unwrap_or_default(), lease.and_then(|lease| lease.spec?.renew_time))
+    (version.map_or_default(parse_version), lease.and_then(|lease| lease.spec?.renew_time))
 }
 
 impl NodeWatch {

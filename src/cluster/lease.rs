@@ -42,7 +42,7 @@ struct Requests {
 /// What the rules need of the controller's Lease.
 pub fn lease_view(lease: &Lease) -> LeaseView {
     LeaseView {
-        version: lease.metadata.resource_version.as_deref().map(parse_version).unwrap_or_default(),
+        version: lease.metadata.resource_version.as_deref().map_or_default(parse_version),
         record: lease
             .annotations()
             .get(AUTHORITY_ANNOTATION)

@@ -40,6 +40,7 @@ impl Control {
                 _ = self.urgent.recv_many(&mut urgent, BATCH) => {}
                 _ = self.bulk.recv_many(&mut bulk, BATCH) => {}
                 () = &mut timer => timer_set_for = None,
+                () = self.effects.announcer.due() => self.effects.announcer.flush(),
                 Some(reply) = self.census_requests.recv() => drop(reply.send(self.replica.census(now()))),
                 () = &mut stop, if stopping.is_none() => {
                     tracing::info!("stopping");
@@ -58,7 +59,7 @@ impl Control {
             }
             let (exit, active) = (self.act(), self.replica.has_authority(now.moment));
             if exit || (!active && stopping.is_some_and(|since| since.elapsed() > SHUTDOWN_PATIENCE)) {
-                return;
+                return self.effects.announcer.flush();
             }
 
             if std::mem::replace(&mut was_active, active) != active {

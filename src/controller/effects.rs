@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use tenure_rules::{Action, Announcement, Input, News};
+use tenure_rules::{Action, Input};
 use tokio::sync::mpsc;
 
 use super::agents::AgentServer;
+use super::announcer::Announcer;
 use super::keys::Keys;
 use super::metrics::Metrics;
-use crate::cluster::{ControllerLease, Departures, EventWriter, NodeHeartbeats, Watches, Writer};
+use crate::cluster::{ControllerLease, Departures, NodeHeartbeats, Watches, Writer};
 
 pub struct Effects {
     pub writer: Arc<Writer>,
@@ -16,7 +17,7 @@ pub struct Effects {
     pub watches: Watches,
     pub heartbeats: NodeHeartbeats,
     pub departures: Departures,
-    pub events: EventWriter,
+    pub announcer: Announcer,
     pub agents: AgentServer,
     pub keys: Keys,
     pub metrics: Arc<Metrics>,
@@ -61,9 +62,8 @@ impl Effects {
                 self.answer(async move { Input::LeaseAnswered(lease.write(version, &record).await) });
             }
             Action::Announce(announcement) => {
-                log(&announcement);
                 self.metrics.count_news(&announcement.news);
-                self.events.publish(&announcement);
+                self.announcer.queue(*announcement);
             }
             Action::Exit => {}
         }
@@ -72,37 +72,5 @@ impl Effects {
     fn answer(&self, request: impl Future<Output = Input> + Send + 'static) {
         let answers = self.answers.clone();
         tokio::spawn(async move { answers.send(request.await).await.ok() });
-    }
-}
-
-fn log(Announcement { lock, news, .. }: &Announcement) {
-    use std::mem::{Discriminant, discriminant};
-    use std::sync::LazyLock;
-    use std::time::Duration;
-
-    use crate::api::LockId;
-    use crate::ration::Ration;
-
-    // Writing a line blocks the control thread. The burst covers every slot of a lock, twice.
-    static LINES: LazyLock<Ration<(LockId, Discriminant<News>)>> =
-        LazyLock::new(|| Ration::new(128, Duration::from_millis(200)));
-    static OMISSIONS: LazyLock<Ration<LockId>> = LazyLock::new(|| Ration::new(1, Duration::from_mins(1)));
-
-    if !LINES.allows(&(lock.clone(), discriminant(news))) {
-        if OMISSIONS.allows(lock) {
-            tracing::info!(%lock, "this lock is too busy to log every term; the metrics count them all");
-        }
-        return;
-    }
-    match news {
-        News::Granted { pod, token, slot, .. } => {
-            tracing::info!(%lock, %pod, token = token.0, slot, "term granted");
-        }
-        News::Ended { pod, token, cause } => {
-            tracing::info!(%lock, %pod, token = token.0, %cause, "term ended");
-        }
-        News::Warning { reason, message } => {
-            tracing::warn!(%lock, reason, problem = message, "a lock needs attention");
-        }
     }
 }

@@ -32,6 +32,13 @@ impl Keys {
     }
 
     pub fn queue(&mut self, request: KeyRequest) {
+        // A claim that replaces a term's key does the work of its release.
+        if let KeyOperation::Claim(_, Some(over)) = request.operation {
+            self.queued.pop_if(|last| {
+                (last.operation, last.token, &last.key, &last.uid)
+                    == (KeyOperation::Release, over, &request.key, &request.uid)
+            });
+        }
         self.queued.push(request);
     }
 

@@ -6,6 +6,7 @@
 //! ```
 
 pub mod agents;
+mod announcer;
 mod control;
 mod effects;
 mod health;
@@ -26,6 +27,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::agents::AgentServer;
+use self::announcer::Announcer;
 use self::control::Control;
 use self::effects::Effects;
 use self::health::Health;
@@ -164,7 +166,7 @@ async fn start(
         watches,
         heartbeats,
         departures,
-        events,
+        announcer: Announcer::new(events),
         agents,
         keys,
         metrics,

@@ -53,7 +53,7 @@ impl Beacon {
 
 /// For each `run` in this container, or each on `lock`: whether its work is running.
 pub fn ask(lock: Option<&str>) -> io::Result<Vec<bool>> {
-    let prefix = container_prefix()? + &lock.map(|lock| format!("{lock}/")).unwrap_or_default();
+    let prefix = container_prefix()? + &lock.map_or_default(|lock| format!("{lock}/"));
     let sockets = procfs::net::unix().map_err(io::Error::other)?;
     let names = sockets.iter().filter_map(|socket| socket.path.as_ref()?.to_str()?.strip_prefix('@'));
     // A connection is listed under its listener's name too.

@@ -61,13 +61,13 @@ fn describe(mut command: Command, page: &mut String) -> Result<()> {
         page.push_str("\n| argument | default | meaning |\n|---|---|---|\n");
     }
     for argument in arguments(&command) {
-        let short = argument.get_short().map(|letter| format!("`-{letter}`, ")).unwrap_or_default();
+        let short = argument.get_short().map_or_default(|letter| format!("`-{letter}`, "));
         let aliases = argument.get_visible_aliases().unwrap_or_default();
         let values: Vec<_> =
             argument.get_possible_values().iter().map(|it| format!("`{}`", it.get_name())).collect();
         let (mut default, mut help) = (
             String::new(),
-            argument.get_long_help().or(argument.get_help()).map(ToString::to_string).unwrap_or_default(),
+            argument.get_long_help().or(argument.get_help()).map_or_default(ToString::to_string),
         );
         if let Some((rest, implied)) = help.strip_suffix(']').and_then(|it| it.split_once(" [default: ")) {
             (default, help) = (implied.to_owned(), rest.to_owned());

@@ -87,7 +87,7 @@ impl Bid {
                 Some(term) => Some(term.token) > self.seen,
                 None => matches!(standing.obstacle, Some(Error::Misconfigured(_))),
             });
-            let standing = decided.await.map(|standing| standing.clone()).unwrap_or_default();
+            let standing = decided.await.map_or_default(|standing| standing.clone());
             let Some(term) = standing.term else {
                 let stopped = || Error::Unavailable("the runtime of this bid has stopped".to_owned());
                 return Err(standing.obstacle.unwrap_or_else(stopped));

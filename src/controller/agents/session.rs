@@ -118,6 +118,10 @@ impl Session<'_> {
                 sessions.tell(|| Input::Report(id, report)).await;
             }))
             .await?;
+            // An agent that has released hangs up next, and its successor should not wait for that to be handled.
+            if report.stance == Stance::Idle {
+                tokio::task::yield_now().await;
+            }
             report = self.next_report().await?;
         }
     }

@@ -92,7 +92,7 @@ impl Lab {
             let listed: Vec<_> = members.iter().map(|member| &*member.pod).collect();
             ensure!(listed == pods, "status lists {listed:?}");
             for member in &members {
-                let is_current = Some(member.binding.as_token()) >= epoch.map(|epoch| epoch.base());
+                let is_current = epoch.is_some_and(|epoch| member.binding.as_token() >= epoch.base());
                 ensure!(is_current, "{} is an earlier active's member", member.pod);
                 let pod = self.pods().get(&member.pod).await?;
                 ensure!(pod.annotations().contains_key(&record), "{} has no record", member.pod);

@@ -35,7 +35,7 @@ pub fn status(status: &LockStatus) -> String {
 pub fn mark(mark: &Mark) -> String {
     let record =
         mark.record.as_ref().map_or("no record".to_owned(), |it| format!("record {}", number(it.token)));
-    let member = mark.member.as_ref().map(|it| format!(", member {}", it.agent)).unwrap_or_default();
+    let member = mark.member.as_ref().map_or_default(|it| format!(", member {}", it.agent));
     format!("label {:?}, {record}{member}", mark.label)
 }
 

@@ -32,7 +32,7 @@ impl Candidates {
     /// Files the lock in the pod index under a new spec.
     pub fn refile(&mut self, pods: &mut NamespacePods, name: &LockName, spec: Option<&LockSpec>) {
         pods.unfile_lock(name, &self.tags);
-        self.tags = spec.map(|spec| pods.file_lock(name, spec)).unwrap_or_default();
+        self.tags = spec.map_or_default(|spec| pods.file_lock(name, spec));
     }
 
     /// The pods that the lock names or selects.

@@ -81,7 +81,7 @@ async fn find_elsewhere(cluster: &Cluster) -> Option<String> {
 
 fn judge(record: &LeaseRecord, setup: &Setup, locks: &[DistributedLock]) -> Vec<Finding> {
     let name = |Peer { id, address, .. }: &Peer| address.as_ref().unwrap_or(id).clone();
-    let active = record.active.as_ref().map(name).unwrap_or_default();
+    let active = record.active.as_ref().map_or_default(name);
     let standbys: Vec<_> = record.standbys.iter().map(name).collect();
     let replicas = if standbys.is_empty() {
         Check::Controllers.warning(

@@ -109,7 +109,7 @@ impl World {
             at: self.now,
             was_ahead: true,
             lease,
-            lock: self.ledger.claims.get(&token).map(|claim| claim.lock.clone()).unwrap_or_default(),
+            lock: self.ledger.claims.get(&token).map_or_default(|claim| claim.lock.clone()),
             pod,
             above_ceiling: self.api.record().is_some_and(|record| Some(token) > record.ceiling),
             worked: false,

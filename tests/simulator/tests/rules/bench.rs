@@ -169,14 +169,13 @@ impl Bench {
     }
 
     pub fn put_pod(&mut self, pod: Pod) {
-        let marks = self.stored.pods.get(&pod.name).map(|stored| stored.marks.clone()).unwrap_or_default();
+        let marks = self.stored.pods.get(&pod.name).map_or_default(|stored| stored.marks.clone());
         let pod = self.store_pod(Pod { marks, ..pod });
         self.handle(Input::Pod(pod));
     }
 
     pub fn put_lock(&mut self, name: &str, spec: LockSpec) {
-        let status =
-            self.stored.locks.get(&key(name)).map(|stored| stored.status.clone()).unwrap_or_default();
+        let status = self.stored.locks.get(&key(name)).map_or_default(|stored| stored.status.clone());
         let lock = Lock {
             id: key(name),
             uid: name.into(),

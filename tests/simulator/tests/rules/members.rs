@@ -4,7 +4,7 @@ use tenure_protocol::{Binding, Notice, Report, Seat, Stance};
 use tenure_rules::{Input, Mark, MemberRecord, Peer};
 
 use crate::bench::{Bench, is_lease_request, is_status_write};
-use crate::queue::{A, B, C, LOCK, Queue, SECOND, session};
+use crate::queue::{A, B, C, LOCK, NOBODY, Queue, SECOND, session};
 use crate::scenarios::Scenario;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -89,7 +89,7 @@ fn a_member_whose_term_has_lapsed_is_waited_for() {
     queue.run(4 * SECOND);
     queue.reconnect(B);
     queue.run(SECOND);
-    assert!(queue.at_work().is_empty());
+    assert_eq!(queue.at_work(), NOBODY);
     queue.release(B);
     assert_eq!(queue.at_work(), [C]);
 }
@@ -143,7 +143,7 @@ fn an_active_that_gets_its_lease_back_waits_for_a_silent_member() {
     queue.run(2 * SECOND);
     queue.release(A);
     queue.run(20 * SECOND);
-    assert!(queue.at_work().is_empty());
+    assert_eq!(queue.at_work(), NOBODY);
     queue.run(20 * SECOND);
     assert_eq!(queue.at_work(), [C]);
 }
@@ -203,7 +203,7 @@ fn a_member_that_lies_does_not_cut_short_the_wait_for_a_silent_holder() {
     queue.reconnect(C);
     b_lies(&mut queue);
     queue.run(4 * SECOND);
-    assert!(queue.at_work().is_empty());
+    assert_eq!(queue.at_work(), NOBODY);
     queue.run(10 * SECOND);
     assert_eq!(queue.at_work(), [C]);
 }

@@ -16,6 +16,7 @@ const PODS: [&str; 3] = ["a", "b", "c"];
 pub const A: usize = 0;
 pub const B: usize = 1;
 pub const C: usize = 2;
+pub const NOBODY: [usize; 0] = [];
 
 #[derive(Default)]
 pub struct Agent {

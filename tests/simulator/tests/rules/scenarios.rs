@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenure_protocol::{Epoch, Moment, Notice, Report, Stance};
 use tenure_rules::api::{ConditionType, LockSpec, Mode, PodMode, Reason, Takeover, TermState, Token};
-use tenure_rules::{Input, Label, LeaseAnswer, Mark, Note, Outcome, Record, SessionId, Sighting};
+use tenure_rules::{Action, Input, Label, LeaseAnswer, Mark, Note, Outcome, Record, SessionId, Sighting};
 
 use crate::bench::{Bench, is_lease_request, is_status_write, key, ready_pod};
 use crate::{members, successors};
@@ -331,6 +331,5 @@ fn a_record_that_lands_during_a_grant_adds_no_term() {
     // The write is lost, and the next one must not name both.
     bench.next_held_back();
     bench.handle(Input::StatusWritten(key(LOCK), Outcome::Unknown));
-    bench.let_through();
-    assert_eq!((bench.status(LOCK).terms.len(), holder(&bench)), (1, Some("a")));
+    assert!(matches!(bench.next_held_back(), Action::WriteStatus(retry) if retry.status.terms.len() == 1));
 }

@@ -7,7 +7,7 @@ use tenure_rules::api::{LockSpec, PodMode, Takeover};
 use tenure_rules::{Action, Challenge, Input, LeaseRecord, LeaseView, Peer, Reach};
 
 use crate::bench::{Bench, is_lease_request, ready_pod};
-use crate::queue::{A, B, LOCK, Queue, SECOND, session};
+use crate::queue::{A, B, LOCK, NOBODY, Queue, SECOND, session};
 use crate::scenarios::Scenario;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -157,7 +157,7 @@ fn a_quarantine_outlasts_the_last_pledge_of_a_replica_that_has_ended() {
     queue.run(20 * SECOND);
     queue.handle(Input::ReplicaEnded("standby".into()));
     queue.run(7 * SECOND);
-    assert!(queue.at_work().is_empty());
+    assert_eq!(queue.at_work(), NOBODY);
     queue.run(2 * SECOND);
     assert_eq!(queue.at_work(), [B]);
 }
@@ -178,7 +178,7 @@ fn after_a_lost_lease_the_longest_authority_is_waited_out() {
     queue.take_over();
     queue.join(A);
     queue.run(5 * SECOND);
-    assert!(queue.at_work().is_empty());
+    assert_eq!(queue.at_work(), NOBODY);
     queue.run(2 * SECOND);
     assert_eq!(queue.at_work(), [A]);
 }

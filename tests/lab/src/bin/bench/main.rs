@@ -104,7 +104,7 @@ enum Suite {
     Pods,
     /// Agent locks at each size against Leases, with storms at the largest
     Agents,
-    /// Sustained handovers against the same writes made bare
+    /// Sustained handovers against bare status writes
     Throughput,
     /// Two installations side by side
     Pair,

@@ -33,17 +33,20 @@ pub async fn run(bench: &Bench) -> Result<()> {
 
     let addresses = controllers.iter().map(|replica| replica.address.to_string()).collect();
     let mut relay = Relay::start(&lab, "relay", addresses).await?;
-    let mut timings = <[Vec<Duration>; 5]>::default();
+    let mut timings = <[Vec<Duration>; 6]>::default();
     for _ in 0..turns {
-        let [ours, etcd, work, client, bare_etcd] = &mut timings;
+        let [ours, etcd, work, client, busy_client, bare_etcd] = &mut timings;
         ours.extend(turn(Elector::Tenure, Blow::Work(SIGTERM)).await?);
         etcd.extend(turn(Elector::EtcdWithWork, Blow::Work(SIGTERM)).await?);
         work.extend(repeat(async || start_the_work(&lab).await).await?);
         client.extend(repeat(async || relay.pass().await).await?);
+        for _ in 0..TRIALS_IN_A_TURN {
+            busy_client.push(relay.pass().await?);
+        }
         bare_etcd.extend(turn(Elector::Etcd, Blow::Elector(SIGINT)).await?);
     }
     relay.end().await?;
-    let [ours, etcd, work, client, bare_etcd] = timings.map(Samples::new);
+    let [ours, etcd, work, client, busy_client, bare_etcd] = timings.map(Samples::new);
     let outage = without_the_api_server(bench, &installed, &controllers).await?;
     drop(controllers);
     let [proxied, delayed] = with_a_slow_api_server(&lab, turns).await?;
@@ -59,6 +62,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     for (name, samples) in [
         ("`etcdctl lock`", &bare_etcd),
         ("Rust client", &client),
+        ("Rust client, with no pause between trials", &busy_client),
         ("Rust client, with a proxy before the API server", &proxied),
         ("The same, which adds 20 ms to each request", &delayed),
     ] {

@@ -13,7 +13,7 @@ playground: ## The same control plane, left up with a KUBECONFIG to play with
 
 test: ## Unit, property, simulation and integration tests
 	scripts/tools test
-	cargo test --locked --workspace --no-fail-fast -- --test-threads 6
+	cargo test --locked --workspace --no-fail-fast -- --test-threads 8
 
 lint: ## Format, clippy, scripts, alert rules (needs promtool), workflows, licences
 	scripts/tools lint

@@ -226,7 +226,7 @@ async fn takeover_immediate_waits_for_no_lease_and_no_node() -> Result<()> {
 #[tokio::test]
 async fn a_deleted_lock_goes_at_once_and_its_label_and_key_follow() -> Result<()> {
     let (scene, _controllers, _) = Scene::held(json!({})).await?;
-    assert!(scene.pods().get("a").await?.finalizers().is_empty());
+    assert_eq!(scene.pods().get("a").await?.metadata.finalizers, None);
     scene.delete_lock(LOCK).await?;
     assert!(scene.locks().get_opt(LOCK).await?.is_none());
     scene.wait_for_labels(LOCK, &[]).await?;

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use serde_json::{Value, json};
+use tenure::api::Reason;
 use tenure_lab::Lab;
 
 fn fill(sample: &str, words: &[(&str, &str)]) -> Result<Value> {
@@ -15,6 +16,13 @@ fn fill(sample: &str, words: &[(&str, &str)]) -> Result<Value> {
         .iter()
         .fold(sample.to_owned(), |text, (word, value)| text.replace(word, &value.replace('\n', "\\n")));
     Ok(serde_json::from_str(&filled)?)
+}
+
+async fn store_lease(lab: &Lab, stored: &Value) -> Result<()> {
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {
+        "name": "tenure", "annotations": {"tenure.dev/authority": stored["lease"].to_string()},
+    }});
+    lab.system().apply(&lease.to_string()).await?.success().map(drop)
 }
 
 #[tokio::test]
@@ -46,14 +54,9 @@ async fn a_controller_carries_on_from_what_release_0_1_stored() -> Result<()> {
     let holder = lab.patch_pod("b", json!({"metadata": stored["pod"]})).await?;
     let [key, value] = ["key", "value"].map(|part| stored["redis"][part].as_str().unwrap_or_default());
     lab.redis.query::<()>(&["SET", key, value, "PX", "30000"]).await?;
-    let own = json!({"apiVersion": "v1", "kind": "List", "items": [
-        {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {
-            "name": "tenure", "annotations": {"tenure.dev/authority": stored["lease"].to_string()},
-        }},
-        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tenure-ca"}, "stringData": stored["secret"]},
-    ]});
-    let create = ["create", "--filename=-", "--namespace", &lab.system_namespace];
-    lab.kubectl_with_input(&create, &own.to_string()).await?.success()?;
+    store_lease(&lab, &stored).await?;
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tenure-ca"}, "stringData": stored["secret"]});
+    lab.system().apply(&secret.to_string()).await?.success()?;
 
     let _controllers = lab.controllers().start().await?;
     lab.eventually("the stored key is renewed", async || {
@@ -82,5 +85,34 @@ async fn a_controller_carries_on_from_what_release_0_1_stored() -> Result<()> {
     );
     lab.create_lock("agents", json!({"mode": "Agent", "pods": ["a"]})).await?;
     ensure!(lab.ca_certificate().await? == ca_certificate, "the stored CA was replaced");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_controller_waits_for_stored_members_and_predecessors() -> Result<()> {
+    let sample = include_str!("members/objects.json");
+    let lab = Lab::start(env!("CARGO_BIN_EXE_tenure")).await?;
+    let a = lab.ready_pod("a", json!({})).await?.uid().context("no UID")?;
+    let b = lab.ready_pod("b", json!({})).await?.uid().context("no UID")?;
+    let stored = fill(
+        sample,
+        &[("INSTALLATION", &lab.installation), ("NODE", &lab.node), ("A_UID", &a), ("B_UID", &b)],
+    )?;
+    lab.create_lock("old", stored["spec"].clone()).await?;
+    let status = Patch::Merge(json!({"status": stored["status"]}));
+    lab.locks().patch_status("old", &PatchParams::default(), &status).await?;
+    lab.patch_pod("b", json!({"metadata": stored["pod"]})).await?;
+    store_lease(&lab, &stored).await?;
+
+    let _controllers = lab.controllers().start().await?;
+    lab.wait_for_reason("old", Reason::AwaitingProof).await?;
+    let members = json!(lab.status("old").await?.members);
+    assert_eq!(members[0], stored["status"]["members"][0]);
+    assert_eq!(
+        (&members[1]["agent"], &members[1]["leaseDurationSeconds"]),
+        (&json!("f20edb21f20d57d3"), &json!(20))
+    );
+    let needs = json!(lab.authority().await?.predecessors)[0]["needs"][0]["pod"].take();
+    assert_eq!(needs, stored["lease"]["predecessors"][0]["needs"][0]["pod"]);
     Ok(())
 }

@@ -51,7 +51,7 @@ pub fn lease(record: &LeaseRecord) -> String {
     let standbys: Vec<_> = record.standbys.iter().map(|member| member.id.as_str()).collect();
     let challenge = record.challenge.as_ref().map(|it| format!(", challenged by {}", it.from));
     let quarantine = record.quarantine.map(|it| format!(", quarantine before #{}", Token::from(it.covers)));
-    let slow = Some(format!(", for {:?}", record.authority)).filter(|_| record.authority.as_millis() > 2000);
+    let slow = (record.authority.as_millis() > 2000).then(|| format!(", for {:?}", record.authority));
     let extras: String = challenge.into_iter().chain(quarantine).chain(slow).collect();
     format!("{active} in epoch {}, standbys [{}]{extras}", number(record.epoch), standbys.join(" "))
 }

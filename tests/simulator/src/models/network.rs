@@ -131,7 +131,8 @@ impl World {
         }
         if std::mem::take(&mut self.network.sprung) {
             let longest = self.dice.pick(&[2 * SECOND, self.latest_write]);
-            return Some(self.dice.within(0..longest.max(1))).filter(|_| self.dice.percent(70));
+            let delay = self.dice.within(0..longest.max(1));
+            return self.dice.percent(70).then_some(delay);
         }
         let longest = if self.now < link.slow_until {
             link.longest_delay

@@ -96,7 +96,7 @@ impl Pod {
                 let crashed = status.code() == Some(PANIC) || status.signal() == Some(Signal::SIGABRT as i32);
                 ensure!(!crashed, "an agent crashed:\n{}", self.agent.log_tail());
                 sleep(KUBELET_LAG).await;
-                unreported = Some(self.files.termination_message()?).filter(|_| self.is_reported.get());
+                unreported = self.is_reported.get().then_some(self.files.termination_message()?);
                 fs::write(&self.files.termination_log, "")?;
                 self.agent.restart()?;
             }

@@ -1,9 +1,15 @@
-//! A lock that changes hands as fast as it can.
+//! Locks that change hands as fast as they can.
 
+use std::convert::Infallible;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::ListParams;
 use serde_json::json;
+use tenure::api::names::MEMBER_ANNOTATION_PREFIX;
 use tenure_lab::PATIENCE;
 use tokio::time::timeout;
 
@@ -44,4 +50,37 @@ async fn a_busy_lock_floods_neither_the_events_nor_the_log() -> Result<()> {
     assert!(lines > 2 * TERMS_EACH || log.contains("too busy to log every term"));
     assert!(!log.contains("this agent"), "an agent was dropped: {log}");
     Ok(())
+}
+
+#[tokio::test]
+async fn busy_locks_get_their_members_though_grants_want_every_write() -> Result<()> {
+    let world = World::start().await?;
+    let mut contenders = Vec::new();
+    // Three times as many as a namespace may have writes in flight.
+    let locks: Vec<_> = (0..24).map(|number| format!("busy-{number}")).collect();
+    for lock in &locks {
+        let pods = ["a", "b"].map(|suffix| format!("{lock}-{suffix}"));
+        world.create_lock(lock, json!({"mode": "Agent", "pods": pods})).await?;
+        for pod in &pods {
+            contenders.push((world.client(&world.pod(pod).await?), lock));
+        }
+    }
+    let take_turns = try_join_all(contenders.iter().map(async |(client, lock)| -> Result<Infallible> {
+        let mut bid = client.bid(lock);
+        loop {
+            bid = bid.acquire().await?.requeue();
+        }
+    }));
+    let all_are_recorded = async || {
+        let pods = world.pods().list(&ListParams::default()).await?;
+        let is_recorded =
+            |pod: &&Pod| pod.annotations().keys().any(|key| key.starts_with(MEMBER_ANNOTATION_PREFIX));
+        let recorded = pods.iter().filter(is_recorded).count();
+        ensure!(recorded == contenders.len(), "{recorded} are");
+        Ok(())
+    };
+    tokio::select! {
+        Err(error) = take_turns => Err(error),
+        outcome = world.eventually("every agent to be a member", all_are_recorded) => outcome,
+    }
 }

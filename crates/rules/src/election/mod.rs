@@ -200,6 +200,10 @@ impl Election {
                 self.timer.set(due);
             } else {
                 self.candidates.warn_of_malformed_priorities(cx, lock);
+                // While writes are short, grants would take every turn, and so keep the lock from needing none.
+                if cx.has_turn && self.members.lacks_a_record(cx, lock) {
+                    self.marks.write(cx, Some(lock), &mut self.slots, &self.members, &mut self.permits);
+                }
                 let status = self.grant(cx, lock);
                 self.enrol(cx, epoch, lock);
                 if status == StatusTiming::MayBeWritten {

@@ -67,6 +67,11 @@ impl Members {
         self.all.iter().any(|it| it.is_bound() && it.listing(Some(lock)) == Some(it.entry()))
     }
 
+    /// Whether a member is listed, and needs only the record on its pod.
+    pub fn lacks_a_record(&self, cx: &Context, lock: &Lock) -> bool {
+        self.all.iter().any(|it| it.is_bound() && it.listing(Some(lock)).is_some() && !it.is_recorded(cx))
+    }
+
     /// Whether something stored names a member that has left, for which a successor would wait.
     pub fn has_leftovers(&self) -> bool {
         self.all.iter().any(Member::has_left)

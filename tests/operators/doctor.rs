@@ -99,7 +99,7 @@ async fn each_stuck_lock_is_named_with_its_cure() -> Result<()> {
         &["failure", "/shared is Forbidden"],
         &["failure", "/taken is HeldExternally"],
         &["failure", "/unproven is AwaitingProof"],
-        &["cure:", &lab.namespace, "kubectl delete pod lost --force"],
+        &["cure:", &format!("kubectl delete pod lost -n {} --force", lab.namespace)],
         &["warning", "/refused has a refused handover"],
         &["in order: 1"],
     ];

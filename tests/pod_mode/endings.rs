@@ -48,7 +48,12 @@ async fn an_unready_holder_loses_its_label_and_is_replaced_a_lease_after_its_nod
     let (scene, _controllers, term) = Scene::held(json!({})).await?;
     scene.set_ready("a", false).await?;
     scene.wait_for_labels(LOCK, &[]).await?;
-    scene.says(Reason::AwaitingProof, &["pod a", &scene.node, "kubectl delete pod a --force"]).await?;
+    scene
+        .says(
+            Reason::AwaitingProof,
+            &["pod a", &scene.node, &format!("kubectl delete pod a -n {} --force", scene.namespace)],
+        )
+        .await?;
     assert_eq!(scene.status(LOCK).await?.terms[0].state, TermState::Ending);
 
     // The node is cut off, and another node's heartbeat says nothing about it.
@@ -117,7 +122,9 @@ async fn a_holder_with_files_is_replaced_only_a_lease_after_its_kubelet_has_take
 async fn a_holder_with_files_and_a_kubelet_that_reports_no_generation_has_to_end() -> Result<()> {
     let (scene, _controllers, term, _beat) = held_by_a_pod_with_files().await?;
     scene.set_ready("a", false).await?;
-    scene.says(Reason::AwaitingProof, &["1.34", "`kubectl delete pod a`"]).await?;
+    scene
+        .says(Reason::AwaitingProof, &["1.34", &format!("`kubectl delete pod a -n {}`", scene.namespace)])
+        .await?;
     scene.grants_nothing_after(&term).await?;
     scene.pass("a", "b").await?;
     scene.verdict(&["a", "b"]).await

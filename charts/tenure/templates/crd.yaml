@@ -261,7 +261,7 @@ spec:
                       description: The process in the pod.
                       type: string
                     binding:
-                      description: Names this membership. It changes when another controller replica takes over.
+                      description: The number under which it takes a grant. Members can share one, and it changes when another controller replica takes over.
                       format: int64
                       type: integer
                     leaseDurationSeconds:

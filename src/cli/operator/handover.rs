@@ -57,7 +57,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         _ = terminate.recv() => "terminated".to_owned(),
     };
     if attempt.begun {
-        bail!("{why}; the handover goes on: follow it with `tenure status {} --watch`", args.lock);
+        bail!(
+            "{why}; the handover goes on: follow it with {}",
+            output::status_command(&attempt.request.before)
+        );
     }
     attempt.request.withdraw().await.with_context(|| why.clone())?;
     bail!("{why}; no controller was seen to take the request up, so it is withdrawn: run `tenure doctor`")
@@ -77,8 +80,9 @@ fn choose_term(lock: &DistributedLock, from: Option<&str>) -> Result<TermStatus>
     };
     ensure!(
         term.state == TermState::Active,
-        "the term of {} is ending already: follow it with `tenure status {name} --watch`",
-        term.pod
+        "the term of {} is ending already: follow it with {}",
+        term.pod,
+        output::status_command(lock)
     );
     Ok(term.clone())
 }
@@ -178,8 +182,8 @@ impl Attempt {
         };
         ensure!(
             self.handover.to.as_ref().map_or(pod != from, |to| pod == to),
-            "the term of {from} has ended, but the successor dropped out meanwhile and {pod} was granted the \
-             lock: see `tenure status {lock}`"
+            "the term of {from} has ended, but {pod} holds the lock now: the successor has dropped out, or its work \
+             has ended already, and the lock's Events say which"
         );
         let slot =
             if self.request.before.spec.slots == 1 { String::new() } else { format!("slot {slot} of ") };

@@ -6,7 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use comfy_table::{ColumnConstraint, Table, Width, presets};
 use jiff::Timestamp;
+use kube::ResourceExt;
 use serde::Serialize;
+
+use crate::api::DistributedLock;
 
 /// Stands in an empty cell.
 pub const NONE: &str = "-";
@@ -79,4 +82,9 @@ pub fn age(since: Timestamp) -> String {
 pub fn roughly(duration: Duration) -> String {
     let text = humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string();
     text.split(' ').next().unwrap_or_default().to_owned()
+}
+
+/// The command that shows this lock, whatever the namespace of the user's context.
+pub fn status_command(lock: &DistributedLock) -> String {
+    format!("`tenure status -n {} {}`", lock.namespace().unwrap_or_default(), lock.name_any())
 }

@@ -21,8 +21,8 @@ pub struct Args {
     /// The holder or member that is dead [default: the only holder]
     #[arg(long, env = "TENURE_POD", value_name = "POD", value_parser = object_name)]
     pod: Option<String>,
-    /// Accept that two holders work at once if the pod is alive after all. Without this, the command says what it
-    /// would do, and fails.
+    /// Accept that two holders work at once if the pod is alive after all. Without this, the command names the pod and
+    /// the risk, and fails.
     #[arg(long)]
     force: bool,
     /// How long to wait for the controller, which first waits out one lease.
@@ -51,11 +51,15 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         "This takes your word that pod {pod} on node {node} is dead. If it is only cut off, it goes on working \
          beside the next holder, and only a store that checks fencing tokens refuses its writes."
     ));
-    ensure!(args.force, "nothing is changed: make sure that the pod or its node is off, then add --force");
+    ensure!(
+        args.force,
+        "nothing is changed: to move a live holder use `tenure handover`; for a dead one, make sure that the pod or its node is off, then add --force"
+    );
 
     let late = format!(
-        "gave up after {}, and the request stands: see `tenure status {}` and `tenure doctor`",
-        args.timeout, args.lock
+        "gave up after {}, and the request stands: see {} and `tenure doctor`",
+        args.timeout,
+        output::status_command(&lock)
     );
     tokio::time::timeout(args.timeout.into(), release_any(&cluster, &lock, &targets))
         .await

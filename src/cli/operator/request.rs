@@ -40,7 +40,10 @@ impl Request {
             match self.cluster.ask(self.cluster.locks().patch(&name, &PatchParams::default(), &patch)).await {
                 Err(Failure::Conflict(_)) => {}
                 Err(failure @ Failure::Unreachable { .. }) => {
-                    bail!("the request may have been made, so see `tenure status {name}`: {failure}")
+                    bail!(
+                        "the request may have been made, so see {}: {failure}",
+                        super::output::status_command(&self.before)
+                    )
                 }
                 written => return Ok(written.map(drop)?),
             }

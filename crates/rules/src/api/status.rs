@@ -111,7 +111,7 @@ pub struct MemberStatus {
     pub node: Option<NodeName>,
     /// The process in the pod.
     pub agent: AgentId,
-    /// Names this membership. It changes when another controller replica takes over.
+    /// The number under which it takes a grant. Members can share one, and it changes when another controller replica takes over.
     pub binding: Binding,
     /// The lease that it is granted terms with.
     #[schemars(range(min = 1, max = MAX_LEASE_SECONDS), extend("format" = "int32"))]

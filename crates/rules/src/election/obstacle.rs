@@ -58,7 +58,9 @@ impl Obstacle {
             ),
             Self::PodMode => (
                 Refused,
-                format!("lock {lock} is in mode Pod: delete it and create it again with mode: Agent"),
+                format!(
+                    "lock {lock} is in mode Pod: check the name, or delete it and create it again with mode: Agent"
+                ),
             ),
             Self::ForbiddenKey => (Refused, format!("lock {lock}: {FORBIDDEN_KEY}")),
             Self::PodGone => {
@@ -82,8 +84,8 @@ impl Obstacle {
             Self::MemberInDoubt => (
                 Unavailable,
                 format!(
-                    "lock {lock} cannot be granted until an agent that may hold it answers: see `tenure status {}`",
-                    lock.name
+                    "lock {lock} cannot be granted until an agent that may hold it answers: see `tenure status {} -n {}`",
+                    lock.name, lock.namespace
                 ),
             ),
             Self::ApiUnavailable => (

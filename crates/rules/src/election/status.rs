@@ -193,8 +193,8 @@ fn forced_release(cx: &Context, pod: &PodName) -> String {
 
 fn awaited_proof(cx: &Context, term: &Term) -> String {
     let (pod, node) = (term.pod_name(), term.node().map_or("(none)", |node| node));
-    let cure =
-        format!("If the node is lost, make sure that it is off, then run `kubectl delete pod {pod} --force`");
+    let delete = format!("kubectl delete pod {pod} -n {}", cx.id.namespace);
+    let cure = format!("If the node is lost, make sure that it is off, then run `{delete} --force`");
     let wait = if term.agent().is_some_and(|agent| agent.is_only_quarantined(cx.now.moment)) {
         quarantined(cx, pod)
     } else if term.gone_since().is_some() {
@@ -216,7 +216,7 @@ fn awaited_proof(cx: &Context, term: &Term) -> String {
             }
             None => format!(
                 "its files may say that it leads, and its kubelet cannot report otherwise, as those of \
-                 Kubernetes 1.34 and later do. Run `kubectl delete pod {pod}`"
+                 Kubernetes 1.34 and later do. Run `{delete}`"
             ),
         }
     } else {

@@ -11,7 +11,7 @@ use crate::api::names::HANDOVER_ANNOTATION;
 use crate::api::{
     Condition, ConditionStatus, ConditionType, DistributedLock, LockStatus, Mode, Reason, TermState,
 };
-use crate::cli::operator::output::{elapsed, roughly};
+use crate::cli::operator::output::{elapsed, roughly, status_command};
 
 pub fn name(lock: &ObjectMeta) -> String {
     format!("{}/{}", lock.namespace.as_deref().unwrap_or_default(), lock.name.as_deref().unwrap_or_default())
@@ -83,18 +83,10 @@ impl Patient<'_> {
         if time >= self.stuck_after { Level::Failure } else { Level::Warning }
     }
 
-    /// The controller's message names the cure, but not the namespace that its commands are for.
+    /// The controller's message names the cure.
     fn quote(&self, level: Level, condition: &Condition) -> Ailment {
-        let what = format!("is {} (see {})", condition.reason, self.status_command());
-        (
-            level,
-            what,
-            format!("in namespace {}: {}", self.lock.namespace().unwrap_or_default(), condition.message),
-        )
-    }
-
-    fn status_command(&self) -> String {
-        format!("`tenure status -n {} {}`", self.lock.namespace().unwrap_or_default(), self.lock.name_any())
+        let what = format!("is {} (see {})", condition.reason, status_command(self.lock));
+        (level, what, condition.message.clone())
     }
 
     fn vacancy(&self, held: &Condition) -> Option<Ailment> {
@@ -127,8 +119,10 @@ impl Patient<'_> {
             (format!("has a refused handover: {}", refused.message), cure)
         } else {
             let term = status.terms.iter().find(|term| term.state == TermState::Ending)?;
-            let cure =
-                format!("if this lasts, check that pod and its node, which {} shows", self.status_command());
+            let cure = format!(
+                "if this lasts, check that pod and its node, which {} shows",
+                status_command(self.lock)
+            );
             (format!("waits for the term of {} to end", term.pod), cure)
         };
         Some((Level::Warning, what, cure))

@@ -64,6 +64,14 @@ impl Lock<'_> {
         let priority = priority(self.spec, pod);
         let (state, mut message) = match self.status.terms.iter().find(|term| term.pod_uid == pod.uid) {
             Some(term) if term.state == TermState::Ending => (State::Holder, "its term is ending".to_owned()),
+            Some(_)
+                if self
+                    .status
+                    .condition(ConditionType::Held)
+                    .is_some_and(|it| it.reason == Reason::AwaitingProof) =>
+            {
+                (State::Holder, "is silent, and may still be at work".to_owned())
+            }
             Some(_) if self.spec.slots == 1 => (State::Holder, "holds the lock".to_owned()),
             Some(term) => (State::Holder, format!("holds slot {}", term.slot)),
             None if !is_eligible(self.spec, pod) => (State::Ineligible, shortcoming(pod).to_owned()),

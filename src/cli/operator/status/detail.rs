@@ -133,7 +133,8 @@ impl Report {
             );
         }
         if !status.members.is_empty() {
-            add("Members", status.members.iter().map(|member| &*member.pod).collect::<Vec<_>>().join(", "));
+            let pods: Vec<_> = status.members.iter().map(|member| &*member.pod).collect();
+            add("Members", format!("{} (their agents can get the lock with no API write)", pods.join(", ")));
         }
         for (request, refused) in
             [("Handover", &status.refused_handover), ("Release", &status.refused_release)]

@@ -102,7 +102,16 @@ impl World {
             return Err("lists a member that is gone, or has another binding");
         }
         let recorded: BTreeSet<_> = recorded.map(|it| &it.agent).collect();
-        if recorded != listed.iter().map(|it| &it.agent).collect() {
+        // A pod has room for one record, and a second member in it stays only for as long as it holds.
+        let holds_beside_another = |it: &MemberStatus| {
+            !recorded.contains(&it.agent)
+                && listed.iter().any(|other| other.pod_uid == it.pod_uid && recorded.contains(&other.agent))
+                && self.api.locks[lock]
+                    .iter()
+                    .flat_map(|it| &it.status.terms)
+                    .any(|term| term.agent.as_ref() == Some(&it.agent))
+        };
+        if recorded != listed.iter().filter(|it| !holds_beside_another(it)).map(|it| &it.agent).collect() {
             return Err("has a member that is listed or recorded, but not both");
         }
         let has_a_waiter = self.api.locks[lock]

@@ -80,6 +80,8 @@ pub struct Ledger {
     /// For each epoch, whether its latest Lease records a quarantine.
     pub quarantines: BTreeMap<Epoch, bool>,
     pub last_to_take_over: Option<usize>,
+    /// That replica found the Lease lost, and has yet to list anything. Its predecessor's authority may still run.
+    pub is_held_back: bool,
     /// After a restore, a replica that had never seen a newer Lease has been the active.
     pub has_blind_active: bool,
     pub lease_lost_at: Option<Time>,

@@ -108,9 +108,16 @@ impl World {
             Action::Key(request) if lock_index(&request.lock.name) >= self.plans.len() => {
                 self.fail(Check::Grant, format!("c{controller} claims another installation's lock"));
             }
+            Action::Resync(_) if self.ledger.last_to_take_over == Some(controller) => {
+                self.ledger.is_held_back = false
+            }
             Action::WriteStatus(_) | Action::WriteMark(_) => {
                 self.ledger.last_write = self.now;
-                if let Some(other) = self.ledger.last_to_take_over.filter(|other| *other != controller) {
+                if let Some(other) = self
+                    .ledger
+                    .last_to_take_over
+                    .filter(|other| *other != controller && !self.ledger.is_held_back)
+                {
                     self.two_actives(
                         [controller, other],
                         format!("c{controller} writes after c{other} took over"),

@@ -3,8 +3,8 @@
 use tenure_protocol::rule;
 use tenure_rules::api::LockName;
 use tenure_rules::{
-    Input, Label, LeaseAnswer, LeaseRecord, LeaseView, Lock, Mark, MarkWrite, Outcome, Pod, StatusWrite,
-    Version,
+    Coverage, Input, Label, LeaseAnswer, LeaseRecord, LeaseView, Lock, Mark, MarkWrite, Outcome, Pod,
+    StatusWrite, Version,
 };
 
 use super::lock_index;
@@ -162,6 +162,10 @@ impl World {
             && record.active.as_ref().is_some_and(|it| it.id == self.controllers[writer].id)
         {
             self.ledger.last_to_take_over = Some(writer);
+            self.ledger.is_held_back = record
+                .predecessors
+                .iter()
+                .any(|it| it.quarantine.covers == Coverage::EveryTerm && it.needs.is_empty());
             self.count("seen: takeover");
         }
         if record.active.as_ref().is_some_and(|it| it.id == self.controllers[writer].id) {

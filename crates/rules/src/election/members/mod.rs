@@ -217,11 +217,23 @@ impl Members {
     /// Lets go of the members that hold nothing and are no longer wanted.
     pub fn dismiss(&mut self, cx: &mut Context, lock: Option<&Lock>, sessions: &Sessions, slots: &Slots) {
         let lock = lock.filter(|lock| can_have_members(cx, lock));
+        // A pod has room for one record, but a restore can leave it with two members.
+        let shares_a_pod = |it: &&Member| {
+            let has_the_record = |other: &Member| {
+                other.entry().pod_uid == it.entry().pod_uid && other.is_bound() && other.is_recorded(cx)
+            };
+            !it.is_recorded(cx) && self.all.iter().any(has_the_record)
+        };
+        let crowded_out: Vec<_> =
+            self.all.iter().filter(shares_a_pod).map(|it| it.entry().agent.clone()).collect();
         for member in self.all.iter_mut().filter(|member| !member.is_in_doubt() && !member.has_left()) {
             let is_asking =
                 |session: &Session| session.heard().is_some_and(|it| it.report.stance != Stance::Idle);
             let is_wanted = lock.zip(member.pod(cx)).is_some_and(|(lock, pod)| {
-                suits(member, lock) && is_candidate(&lock.spec, pod) && is_eligible(&lock.spec, pod)
+                suits(member, lock)
+                    && is_candidate(&lock.spec, pod)
+                    && is_eligible(&lock.spec, pod)
+                    && !crowded_out.contains(&member.entry().agent)
             });
             let stays = (is_wanted && member.session(sessions).is_some_and(is_asking))
                 || rule!("member-stays-while-it-holds", member.is_bound() && member.has_a_term(slots));

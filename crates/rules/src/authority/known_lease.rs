@@ -17,6 +17,8 @@ pub struct KnownLease {
     still_since: Option<Moment>,
     /// When the last request was sent, if the API server has answered it and has not been lost since.
     confirmed_at: Option<Moment>,
+    /// The API server has been lost since the version last changed, so etcd may have been restored.
+    may_be_restored: bool,
     /// A renewal that came back when etcd was restored.
     restored: Option<Renewal>,
     // These three outlive a deleted Lease.
@@ -100,7 +102,7 @@ impl KnownLease {
     }
 
     pub fn doubt(&mut self) {
-        self.confirmed_at = None;
+        (self.confirmed_at, self.may_be_restored) = (None, true);
     }
 
     pub fn is_confirmed_within(&self, now: Moment, span: Duration) -> bool {
@@ -146,8 +148,11 @@ impl KnownLease {
         record.take_if(|record| rule!("restored-lease-counts-as-lost", self.is_from_a_backup(record)));
 
         let edited = version != self.version;
+        // A restore can wipe out a renewal whose answer was lost, and its active then makes it again.
+        let may_be_repeated = rule!("renewal-can-repeat-after-a-restore", self.may_be_restored);
+        self.may_be_restored &= !edited;
         let renewed = record.as_ref().and_then(renewal_of) != self.record().and_then(renewal_of)
-            || (record.is_none() && edited);
+            || (edited && (record.is_none() || may_be_repeated));
         if self.still_since.is_none() {
             self.still_since =
                 Some(rule!("standstill-counts-from-the-first-read", now, without = Moment::LONG_AGO));

@@ -65,6 +65,19 @@ impl World {
         if known.is_some_and(|it| self.api.restores.iter().any(|restore| it.at <= *restore)) {
             return self.count("seen: term written back after a restore");
         }
+        // Its active gave this write up, and has granted to a member since. `begin_work` fails if the term starts.
+        let has_overtaken = |it: &Grant| {
+            let later = self.ledger.claims.get(&it.token).filter(|_| it.was_ahead && it.token > token);
+            later
+                .zip(claim)
+                .is_some_and(|(later, claim)| later.controller == claim.controller && !claim.is_ahead)
+        };
+        if known.is_none()
+            && Some(token) > lock.status.last_issued()
+            && self.ledger.grants[index].iter().any(has_overtaken)
+        {
+            return self.count("seen: write of a grant landed after it was given up");
+        }
         let was_told = known.is_some_and(|it| it.was_ahead);
         // The active may have granted to a member before it saw a change of the spec.
         let is_ahead = was_told || claim.is_some_and(|claim| claim.is_ahead);

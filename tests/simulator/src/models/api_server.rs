@@ -4,7 +4,7 @@ use tenure_protocol::rule;
 use tenure_rules::api::LockName;
 use tenure_rules::{
     Coverage, Input, Label, LeaseAnswer, LeaseRecord, LeaseView, Lock, Mark, MarkWrite, Outcome, Pod,
-    StatusWrite, Version,
+    Quarantine, StatusWrite, Version,
 };
 
 use super::lock_index;
@@ -162,10 +162,14 @@ impl World {
             && record.active.as_ref().is_some_and(|it| it.id == self.controllers[writer].id)
         {
             self.ledger.last_to_take_over = Some(writer);
-            self.ledger.is_held_back = record
-                .predecessors
-                .iter()
-                .any(|it| it.quarantine.covers == Coverage::EveryTerm && it.needs.is_empty());
+            let covers_every_term = |it: &Quarantine| it.covers == Coverage::EveryTerm;
+            // An old release stores no predecessors.
+            self.ledger.is_held_back = record.quarantine.as_ref().is_some_and(covers_every_term)
+                && (record.predecessors.is_empty()
+                    || record
+                        .predecessors
+                        .iter()
+                        .any(|it| covers_every_term(&it.quarantine) && it.needs.is_empty()));
             self.count("seen: takeover");
         }
         if record.active.as_ref().is_some_and(|it| it.id == self.controllers[writer].id) {

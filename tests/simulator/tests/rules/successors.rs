@@ -22,6 +22,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ("lost-watch-means-a-new-list", nothing_is_granted_between_a_lost_watch_and_the_next_list),
     ("new-process-waits-for-witnesses", a_new_process_gives_a_lost_terms_agent_time_to_find_it),
     ("newer-status-is-recalled", a_term_that_a_restore_has_lost_is_written_back),
+    ("renewal-can-repeat-after-a-restore", a_renewal_that_is_made_again_gives_authority_again),
     ("restored-active-cannot-yield", the_yield_of_a_backups_active_does_not_spare_the_quarantine),
     ("shorter-authority-counts-at-once", authority_shrinks_when_the_renewal_that_says_so_is_sent),
     ("stale-lease-version-is-read-again", a_replica_that_was_frozen_reads_the_lease_before_it_writes),
@@ -198,6 +199,17 @@ fn the_yield_of_a_backups_active_does_not_spare_the_quarantine() {
     bench.edit_lease(|record| (record.active, record.renewals) = (None, record.renewals + 1));
     bench.wait_for_authority();
     assert!(bench.record().quarantine.is_some());
+}
+
+fn a_renewal_that_is_made_again_gives_authority_again() {
+    let mut bench = Bench::new();
+    bench.crash();
+    bench.pass(SECOND * 3 / 2);
+    bench.handle(Input::WatchLost);
+    bench.edit_lease(|_| ());
+    bench.pass(SECOND * 3 / 2);
+    assert!(!bench.has_authority());
+    bench.wait_for_authority();
 }
 
 fn a_replica_that_was_frozen_reads_the_lease_before_it_writes() {

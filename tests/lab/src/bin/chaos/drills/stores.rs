@@ -8,6 +8,7 @@ use tenure_lab::{Process, eventually, program, throughout};
 use tokio::time::sleep;
 
 use super::{Figures, OVER_A_LEASE, PROBE, STEADY, Terms, holder_after, next_grant, settle};
+use crate::checker::Span;
 use crate::history::now;
 use crate::world::{DEFAULT_LEASE, World};
 
@@ -151,14 +152,19 @@ pub async fn restore_etcd(world: &World<'_>, rounds: usize, figures: &mut Figure
         restarted.clone().try_for_each(|controller| controller.process.restart())?;
         let back = now();
         if restart {
-            for old in &terms.0 {
-                let next = holder_after(world, &old.lock, old.token).await?;
-                figures.add(
-                    &format!("{}, controllers restarted: until the next term", old.lock),
-                    back,
-                    next.first,
-                );
+            // A member's term goes on if its lease outlasts the restore. Otherwise another begins.
+            for lock in names() {
+                let names_the_work = async || {
+                    let (asked, token) = (now(), world.lab.status(lock).await?.token);
+                    let is_named =
+                        |span: &Span| span.lock == lock && token.is_some_and(|token| token.0 == span.token);
+                    sleep(Duration::from_millis(50)).await;
+                    ensure!(world.work_after(asked)?.iter().any(is_named), "it has {token:?}");
+                    Ok(())
+                };
+                eventually("status to name a term that is at work", names_the_work).await?;
             }
+            figures.add("controllers restarted: until status names work on every lock", back, now());
         } else {
             let rewritten = async || {
                 for term in &terms.0 {

@@ -8,6 +8,7 @@ use crate::queue::{A, B, C, LOCK, NOBODY, Queue, SECOND, session};
 use crate::scenarios::Scenario;
 
 pub const SCENARIOS: &[Scenario] = &[
+    ("every-listed-replica-must-know-members", status_comes_first_while_an_old_replica_could_take_over),
     ("forced-release-is-refused-while-heard", an_operators_word_does_not_count_against_a_connected_agent),
     ("gap-in-authority-stops-grants-to-members", an_extension_that_resumes_after_a_gap_grants_nothing),
     ("lapsed-active-doubts-its-members", an_active_that_gets_its_lease_back_waits_for_a_silent_member),
@@ -116,6 +117,18 @@ fn an_active_yields_only_once_status_names_the_holder() {
     queue.let_through();
     queue.run(SECOND / 10);
     assert_eq!((queue.record().active, queue.holder()), (None, Some("b")));
+}
+
+fn status_comes_first_while_an_old_replica_could_take_over() {
+    let mut queue = Queue::full(6);
+    queue.edit_lease(|record| record.applicants.push(Peer { id: "old".into(), ..Peer::default() }));
+    queue.run(SECOND);
+    queue.hold_back(is_status_write);
+    queue.release(A);
+    assert_eq!(queue.at_work(), NOBODY);
+    queue.let_through();
+    queue.run(SECOND / 10);
+    assert_eq!(queue.at_work(), [B]);
 }
 
 fn an_extension_that_resumes_after_a_gap_grants_nothing() {

@@ -295,7 +295,8 @@ impl World {
 
     /// With the controller's Lease lost, and the lock's status lost or behind, only the wall clocks order tokens.
     pub(super) fn may_fall_below(&self, earlier: &Grant, later: &Grant) -> bool {
-        let issued = self.ledger.keyed.get(&earlier.token).copied().unwrap_or(earlier.at);
+        // A token that went without Redis can get its key from the grant that repeats it.
+        let issued = self.ledger.keyed.get(&earlier.token).map_or(earlier.at, |keyed| earlier.at.min(*keyed));
         let status_lost = earlier.was_ahead
             || earlier.lock != later.lock
             || self.api.restores.iter().any(|restore| earlier.at <= *restore);

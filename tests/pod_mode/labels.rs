@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use kube::ResourceExt;
 use serde_json::json;
-use tenure::api::Reason;
+use tenure::api::{ConditionType, LockStatus, Reason};
 use tenure_lab::Verdict;
 
 use crate::scene::{LABEL, LOCK, Scene, TOKEN};
@@ -117,4 +117,24 @@ async fn a_label_that_cannot_be_removed_is_reported_and_never_doubled() -> Resul
     requests.clear();
     scene.leader("b").await?;
     scene.verdict(&["a", "b"]).await
+}
+
+#[tokio::test]
+async fn a_pod_whose_annotations_are_full_comes_last_and_the_lock_says_why_it_has_no_label() -> Result<()> {
+    let scene = Scene::start().await?;
+    let nearly_all = "x".repeat((256 << 10) - 100);
+    scene.ready_pod("a", json!({"metadata": {"annotations": {"ballast": nearly_all}}})).await?;
+    scene.ready_pods(&["b"]).await?;
+    let _controllers = scene.controllers().start().await?;
+    scene.create(json!({})).await?;
+    scene.leader("b").await?;
+
+    scene.finish_pod("b").await?;
+    let says_so = |status: LockStatus| {
+        let ready = status.condition(ConditionType::Ready)?;
+        (ready.reason == Reason::Forbidden && ready.message.contains("annotations are full")).then_some(())
+    };
+    scene.wait_for_status(LOCK, "the lock to say that its holder is full", says_so).await?;
+    scene.patch_pod("a", json!({"metadata": {"annotations": {"ballast": null}}})).await?;
+    scene.leader("a").await.map(drop)
 }

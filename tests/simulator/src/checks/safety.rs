@@ -109,7 +109,7 @@ impl World {
                 self.fail(Check::Grant, format!("c{controller} claims another installation's lock"));
             }
             Action::Resync(_) if self.ledger.last_to_take_over == Some(controller) => {
-                self.ledger.is_held_back = false
+                self.ledger.is_held_back = false;
             }
             Action::WriteStatus(_) | Action::WriteMark(_) => {
                 self.ledger.last_write = self.now;

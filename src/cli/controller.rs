@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -50,6 +51,9 @@ pub struct Args {
     /// How long Agent terms are kept while the API server is down; also the length of a quarantine
     #[arg(long, env = "TENURE_EXTENSION_LIMIT", value_name = "DURATION", default_value = "30m")]
     extension_limit: humantime::Duration,
+    /// The memory that the holds and waiters of all Keys locks may take, in MiB
+    #[arg(long, env = "TENURE_KEY_MEMORY_MIB", value_name = "MIB", default_value = "320")]
+    key_memory_mib: NonZeroU16,
     /// Lets locks in a namespace use a `sharedKey` that starts with a prefix
     #[arg(long, env = "TENURE_ALLOW_SHARED_KEYS", value_name = "NAMESPACE=PREFIX")]
     #[arg(value_delimiter = ',', value_parser = shared_key_rule)]
@@ -117,6 +121,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         advertise_ip: args.advertise_ip,
         metrics_listen: args.metrics_listen,
         extension_limit: Duration::from(args.extension_limit),
+        key_memory: usize::from(args.key_memory_mib.get()) << 20,
         shared_keys: args.allow_shared_keys,
     };
     controller::run(config, Store::new(args.store)?)?;

@@ -7,6 +7,7 @@ mod controller;
 mod crd;
 mod operator;
 mod setup;
+mod terminal;
 
 use std::process::ExitCode;
 use std::sync::Arc;

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::DownwardAPIProjection;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 use smol_str::SmolStr;
-use tenure_rules::{Files, Label, Life, Mark, Pod, Priority, TokenAnnotation};
+use tenure_protocol::keys::limits::MEMBERS_IN_A_POD;
+use tenure_rules::{Files, Label, Life, Mark, MemberRecord, Pod, Priority, TokenAnnotation};
 
 use super::slim::{Decode, Slim, parse_version};
 use crate::api::{LockName, Namespace, NodeName, PodName, PodUid, Token, names};
@@ -190,6 +192,7 @@ impl Metadata {
             names::TOKEN_ANNOTATION_PREFIX,
             names::RECORD_ANNOTATION_PREFIX,
             names::MEMBER_ANNOTATION_PREFIX,
+            names::KEYS_ANNOTATION_PREFIX,
         ];
         let own =
             self.annotations.iter().filter(|(key, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)));
@@ -213,11 +216,13 @@ impl Metadata {
                 marks.entry(lock.into()).or_default().record = parse_record(value);
             } else if let Some(lock) = key.strip_prefix(names::MEMBER_ANNOTATION_PREFIX) {
                 marks.entry(lock.into()).or_default().member = parse_record(value);
+            } else if let Some(lock) = key.strip_prefix(names::KEYS_ANNOTATION_PREFIX) {
+                marks.entry(lock.into()).or_default().key_members = parse_records(value).unwrap_or_default();
             }
         }
         let mut unrecorded = 0;
         let kept = |(_, mark): &(LockName, Mark)| {
-            let is_recorded = mark.record.is_some() || mark.member.is_some();
+            let is_recorded = mark.record.is_some() || mark.member.is_some() || !mark.key_members.is_empty();
             unrecorded += usize::from(!is_recorded);
             is_recorded || unrecorded <= MOST_UNRECORDED_MARKS
         };
@@ -227,6 +232,12 @@ impl Metadata {
 
 fn parse_record<T: DeserializeOwned>(text: &str) -> Option<T> {
     (text.len() <= LONGEST_RECORD).then(|| serde_json::from_str(text).ok())?
+}
+
+fn parse_records(text: &str) -> Option<Box<[MemberRecord]>> {
+    let records: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+    // Members that an earlier active enrolled can come on top of the limit.
+    Some(records.iter().take(2 * MEMBERS_IN_A_POD).filter_map(|it| parse_record(it.get())).collect())
 }
 
 impl Decode for Box<Pod> {

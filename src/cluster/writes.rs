@@ -82,6 +82,7 @@ impl Writer {
                 key(names::TOKEN_ANNOTATION_PREFIX): mark.token.get().map(|token| token.to_string()),
                 key(names::RECORD_ANNOTATION_PREFIX): mark.record.as_ref().map(|record| json!(record).to_string()),
                 key(names::MEMBER_ANNOTATION_PREFIX): mark.member.as_ref().map(|member| json!(member).to_string()),
+                key(names::KEYS_ANNOTATION_PREFIX): (!mark.key_members.is_empty()).then(|| json!(mark.key_members).to_string()),
             },
         }});
         let target = Target {

@@ -25,6 +25,8 @@ pub struct Control {
     pub health: Health,
     /// Agents, and the answers to requests.
     pub urgent: mpsc::Receiver<Input>,
+    /// The connections for keys.
+    pub requests: mpsc::Receiver<Input>,
     /// Watches. A relist fills this queue, and must not hold up a heartbeat.
     pub bulk: mpsc::Receiver<Input>,
     pub census_requests: mpsc::Receiver<CensusRequest>,
@@ -32,12 +34,13 @@ pub struct Control {
 
 impl Control {
     pub async fn run(mut self, mut stop: Pin<&mut impl Future<Output = ()>>) {
-        let (mut urgent, mut bulk) = (Vec::new(), Vec::new());
+        let (mut urgent, mut requests, mut bulk) = (Vec::new(), Vec::new(), Vec::new());
         let (mut timer, mut timer_set_for) = (pin!(sleep(Duration::ZERO)), None);
         let (mut stopping, mut warm, mut was_active) = (None::<Instant>, false, false);
         loop {
             tokio::select! {
                 _ = self.urgent.recv_many(&mut urgent, BATCH) => {}
+                _ = self.requests.recv_many(&mut requests, BATCH) => {}
                 _ = self.bulk.recv_many(&mut bulk, BATCH) => {}
                 () = &mut timer => timer_set_for = None,
                 () = self.effects.announcer.due() => self.effects.announcer.flush(),
@@ -48,7 +51,7 @@ impl Control {
                     urgent.push(Input::Shutdown);
                 }
             }
-            for input in urgent.drain(..).chain(bulk.drain(..)) {
+            for input in urgent.drain(..).chain(requests.drain(..)).chain(bulk.drain(..)) {
                 warm |= matches!(input, Input::Synced(..));
                 self.note(&input);
                 self.replica.handle(now(), input);
@@ -80,7 +83,7 @@ impl Control {
         match input {
             // A namespace has only one ConfigMap for the CA, so only the installation that serves the lock writes it.
             Input::Lock(lock)
-                if lock.spec.mode == Mode::Agent
+                if lock.spec.mode != Mode::Pod
                     && lock.status.installation.as_ref() == Some(&self.installation) =>
             {
                 self.effects.agents.publish_ca(&lock.id.namespace);

@@ -28,6 +28,10 @@ impl Effects {
     pub fn perform(&mut self, action: Action) {
         match action {
             Action::Notify(session, notice) => self.agents.notify(session, notice),
+            Action::Answer(session, answer) => {
+                self.metrics.count_answer(&answer);
+                self.agents.answer(session, answer);
+            }
             Action::Close(session) => self.agents.close(session),
             Action::Peers(peers) => self.agents.set_peers(peers),
             Action::Key(request) => self.keys.queue(request),

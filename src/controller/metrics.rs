@@ -10,6 +10,8 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use strum::VariantArray;
 use tenure_protocol::Cause;
+use tenure_protocol::keys::Answer;
+use tenure_protocol::keys::limits::Denial;
 use tenure_rules::{Census, News, Outcome};
 
 use crate::api::Reason;
@@ -28,6 +30,12 @@ pub struct Metrics {
     locks: Family<Labels<1>, Gauge<u64, AtomicU64>>,
     terms: Family<Labels<1>, Gauge<u64, AtomicU64>>,
     longest_vacancy: Gauge<f64, AtomicU64>,
+    key_members: Gauge<u64, AtomicU64>,
+    holds: Gauge<u64, AtomicU64>,
+    hold_waiters: Gauge<u64, AtomicU64>,
+    key_memory: Gauge<u64, AtomicU64>,
+    holds_granted: Counter,
+    holds_denied: Family<Labels<1>, Counter>,
     grants: Counter,
     terms_ended: Family<Labels<1>, Counter>,
     keys_restored: Counter,
@@ -65,6 +73,16 @@ impl Metrics {
                 "longest_vacancy_seconds",
                 "The longest that a wanted lock has now had no holder",
             ),
+            key_members: add(r, "key_members", "Members of Keys locks, on the active"),
+            holds: add(r, "holds", "Holds on keys, on the active"),
+            hold_waiters: add(r, "hold_waiters", "Requests that wait for keys, on the active"),
+            key_memory: add(
+                r,
+                "key_memory_bytes",
+                "What holds and their waiters count against --key-memory-mib",
+            ),
+            holds_granted: add(r, "holds_granted", "Holds on keys granted"),
+            holds_denied: add(r, "holds_denied", "Requests for keys denied, by reason"),
             grants: add(r, "grants", "Terms granted"),
             terms_ended: add(r, "terms_ended", "Terms ended, by cause"),
             keys_restored: add(r, "keys_restored", "Keys that Redis had lost and a renewal put back"),
@@ -80,6 +98,9 @@ impl Metrics {
         // A series that starts at zero lets `increase` see its first step.
         for cause in Cause::VARIANTS {
             metrics.terms_ended.get_or_create(&[("cause", cause.into())]).inc_by(0);
+        }
+        for denial in Denial::VARIANTS.iter().filter(|denial| **denial != Denial::Unknown) {
+            metrics.holds_denied.get_or_create(&[("reason", denial.into())]).inc_by(0);
         }
         for (object, outcome) in
             ["lock", "pod"].into_iter().flat_map(|it| OUTCOMES.map(|outcome| (it, outcome)))
@@ -99,6 +120,16 @@ impl Metrics {
                 self.terms_ended.get_or_create(&[("cause", cause.into())]).inc();
             }
             News::Warning { .. } => {}
+        }
+    }
+
+    pub fn count_answer(&self, answer: &Answer) {
+        match answer {
+            Answer::Granted(grants) => drop(self.holds_granted.inc_by(grants.len() as u64)),
+            Answer::Denied { denial, ids, .. } => {
+                self.holds_denied.get_or_create(&[("reason", denial.into())]).inc_by(ids.len() as u64);
+            }
+            _ => {}
         }
     }
 
@@ -124,6 +155,10 @@ impl Metrics {
         self.quarantined.set(census.quarantined.into());
         self.store_up.set(census.store_up.into());
         self.agents.set(census.agents as u64);
+        self.key_members.set(census.key_members as u64);
+        self.holds.set(census.holds as u64);
+        self.hold_waiters.set(census.hold_waiters as u64);
+        self.key_memory.set(census.key_memory as u64);
         self.longest_vacancy.set(census.longest_vacancy.as_secs_f64());
         for reason in Reason::VARIANTS {
             let count = census.locks.get(reason).copied().unwrap_or_default();

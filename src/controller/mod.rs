@@ -41,6 +41,8 @@ use crate::store::Store;
 use crate::termination_log;
 
 const QUEUE: usize = 1024;
+/// Frames of requests for keys. This is short, so that connections take turns.
+const REQUEST_QUEUE: usize = 4;
 
 /// How to run one replica.
 pub struct Config {
@@ -60,6 +62,8 @@ pub struct Config {
     pub metrics_listen: SocketAddr,
     /// How long the active may go on while the API server is down.
     pub extension_limit: Duration,
+    /// The bytes that holds on keys may take.
+    pub key_memory: usize,
     /// The allow-list for `sharedKey`.
     pub shared_keys: Vec<SharedKeyRule>,
 }
@@ -127,6 +131,7 @@ async fn start(
 ) -> Result<Control, Error> {
     let (urgent, urgent_inputs) = mpsc::channel(QUEUE);
     let (bulk, bulk_inputs) = mpsc::channel(QUEUE);
+    let (requests, request_inputs) = mpsc::channel(REQUEST_QUEUE);
     let (health, census_requests) = Health::new();
     let metrics = Arc::new(Metrics::new());
 
@@ -143,7 +148,8 @@ async fn start(
         None => cluster::namespace_uid(&client, &namespace).await.into(),
     };
     let agents = agents::Config { listen: config.listen, namespace: namespace.clone() };
-    let agents = AgentServer::start(agents, client.clone(), urgent.clone(), tasks).await?;
+    let queues = agents::Queues { reports: urgent.clone(), requests };
+    let agents = AgentServer::start(agents, client.clone(), queues, tasks).await?;
     let me = identify(agents.local_addr(), config.advertise_ip, config.pod);
     termination_log::sign(Path::new(termination_log::DEFAULT_PATH), &me.id.as_str().into());
     tracing::info!(replica = me.id, %installation, %namespace, agents = %agents.local_addr(), "starting");
@@ -172,12 +178,13 @@ async fn start(
         metrics,
         answers: urgent,
     };
-    let Config { watch_namespaces, extension_limit, shared_keys, .. } = config;
+    let Config { watch_namespaces, extension_limit, key_memory, shared_keys, .. } = config;
     let replica = Replica::new(Settings {
         me,
         installation: installation.clone(),
         watch_namespaces,
         extension_limit,
+        key_memory,
         shared_keys,
     });
     Ok(Control {
@@ -186,6 +193,7 @@ async fn start(
         effects,
         health,
         urgent: urgent_inputs,
+        requests: request_inputs,
         bulk: bulk_inputs,
         census_requests,
     })

@@ -12,6 +12,7 @@
 //! Should neither get to run, the kernel kills the command's process group at the deadline.
 
 mod fuse;
+mod grant;
 mod keeper;
 mod lateness;
 mod precedence;
@@ -22,15 +23,18 @@ mod tree;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
+use std::pin::pin;
 use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tenure_client::{Observer, Stop, Term};
+use tenure_client::Stop;
+use tenure_protocol::contender::Held;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+pub use self::grant::Grant;
 use self::keeper::{Ending, Order};
 use self::signals::Caught;
 pub use self::signals::{Blocked, Signals, exit_code, parse_signal};
@@ -124,8 +128,8 @@ impl Supervisor {
     ///
     /// The kubelet sends the image's `STOPSIGNAL`, which `run` cannot know. So in a pod that is being deleted, any
     /// signal stops it, whichever of the two it learns first.
-    pub async fn interrupted(&mut self, mut bid: Observer) -> Result<i32, Error> {
-        let mut last_signal = None;
+    pub async fn interrupted(&mut self, terminating: impl Future<Output = ()>) -> Result<i32, Error> {
+        let (mut last_signal, mut terminating) = (None, pin!(terminating));
         loop {
             tokio::select! {
                 biased;
@@ -134,13 +138,13 @@ impl Supervisor {
                     Event::Signal(caught) => last_signal = Some(caught.signal),
                     Event::Ended(_) => {}
                 },
-                Some(signal) = async { bid.terminating().await; last_signal }, if last_signal.is_some() => return Ok(signal),
+                Some(signal) = async { terminating.as_mut().await; last_signal }, if last_signal.is_some() => return Ok(signal),
             }
         }
     }
 
     /// Runs the command under `term`. No work runs once this returns, unless with [`Error::Unkillable`].
-    pub async fn run(&mut self, term: &Term, on_stop: impl Fn()) -> Result<Outcome, Error> {
+    pub async fn run(&mut self, term: &impl Grant, on_stop: impl Fn()) -> Result<Outcome, Error> {
         let outcome = self.supervise(term, on_stop).await;
         if matches!(outcome, Err(Error::KeeperDied | Error::System(_))) {
             while !tree::reap(|_, _| ()) {
@@ -154,11 +158,11 @@ impl Supervisor {
         outcome
     }
 
-    async fn supervise(&mut self, term: &Term, on_stop: impl Fn()) -> Result<Outcome, Error> {
-        let Some(mut until) = term.observer().held().map(|held| held.until) else {
+    async fn supervise(&mut self, term: &impl Grant, on_stop: impl Fn()) -> Result<Outcome, Error> {
+        let Some(Held { token, slot, mut until, .. }) = term.held() else {
             return Ok(Outcome::Lost(Stop::Lapsed));
         };
-        self.order(&Order::Start { token: term.token(), slot: term.slot(), until })?;
+        self.order(&Order::Start { token, slot, until })?;
         let (mut stop, mut signalled) = (None, false);
         let ending = loop {
             let news = term.wait_for(move |held| {
@@ -207,10 +211,7 @@ impl Supervisor {
             }
             Some(stop) if ending.stopped && stop.is_loss() => Outcome::Lost(stop),
             Some(stop) if ending.stopped && !signalled => {
-                let bid = term.observer();
-                let drain = bid.held().and_then(|held| held.drain);
-                let restartable = drain.is_some_and(|drain| drain.restartable) && !bid.is_terminating();
-                Outcome::Yielded { stop, code: ending.code, restartable }
+                Outcome::Yielded { stop, code: ending.code, restartable: term.may_start_again() }
             }
             _ => Outcome::Exited(ending.code),
         })

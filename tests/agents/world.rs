@@ -39,7 +39,7 @@ impl Deref for World {
 
 /// The spec of an Agent lock that is open to every pod from [`World::pod`], with `more` merged in.
 pub fn spec(mut more: Value) -> Value {
-    more["mode"] = json!("Agent");
+    more["mode"] = more.get("mode").cloned().unwrap_or(json!("Agent"));
     more["selector"] = json!({"matchLabels": {"app": "work"}});
     more
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ring::rand::SystemRandom;
 use tenure_protocol::contender::Held;
-use tenure_protocol::{AgentId, LockName, PodName, Token};
+use tenure_protocol::{AgentId, PodName, Token};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -16,7 +15,7 @@ use super::{Error, Stop, Term};
 
 /// The least time that a controller gets for its first answer. A new active is silent about a new
 /// lock for six seconds.
-const FIRST_ANSWER: Duration = Duration::from_secs(8);
+pub(super) const FIRST_ANSWER: Duration = Duration::from_secs(8);
 
 /// A connected contender for one lock. Dropping it, or a future that owns it, leaves the queue.
 #[derive(Debug)]
@@ -29,13 +28,11 @@ pub struct Bid {
 }
 
 impl Bid {
-    pub(super) fn start(dialer: Arc<Dialer>, lock: LockName, observe: bool) -> Self {
-        // Not `rand`: in the static binary that reads /dev/random, which an empty image lacks.
-        let random = ring::rand::generate::<[u8; 8]>(&SystemRandom::new()).expect("the kernel has getrandom");
-        let id = AgentId::from(hex::encode(random.expose()));
+    pub(super) fn start(dialer: Arc<Dialer>, caller: Caller) -> Self {
+        let id = caller.agent.clone();
         let (intent, wishes) = watch::channel(Intent::Idle);
         let (publisher, standing) = watch::channel(Standing::default());
-        let links = Links::new(dialer, Caller { lock, agent: id.clone(), observe });
+        let links = Links::new(dialer, caller);
         tokio::spawn(Driver::new(links, publisher).run(wishes));
         Self { id, intent, standing, seen: None }
     }
@@ -66,9 +63,7 @@ impl Bid {
             }
             let known = standing.wait_for(|standing| standing.obstacle.is_some());
             let known = timeout(FIRST_ANSWER.saturating_sub(wait), known).await;
-            known.ok().and_then(|standing| standing.ok()?.obstacle.clone()).unwrap_or_else(|| {
-                Error::Unavailable("no active controller has answered; run `tenure doctor`".to_owned())
-            })
+            known.ok().and_then(|standing| standing.ok()?.obstacle.clone()).unwrap_or_else(Error::no_answer)
         };
         let outcome = tokio::select! {
             biased;

@@ -1,11 +1,15 @@
 //! The entry to the library.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::dialer::Dialer;
-use super::{Bid, Term};
+use parking_lot::Mutex;
+use tenure_protocol::ObstacleKind;
+
+use super::dialer::{Caller, Dialer};
+use super::{Bid, KeyListing, KeyLock, Term};
 
 /// Where the chart puts the controller.
 pub const DEFAULT_CONTROLLER: &str = "tenure.tenure-system.svc:7443";
@@ -35,7 +39,7 @@ impl Default for Config {
     }
 }
 
-/// Why a bid has no term. Each message names the cause and its cure.
+/// Why a bid has no term, or a request no hold. Each message names the cause and its cure.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -51,24 +55,45 @@ pub enum Error {
     /// The token is of the wrong kind, or the name is not a lock's. Waiting cannot help.
     #[error("{0}")]
     Misconfigured(String),
+    /// A key is empty or too long, or a request has no keys or too many.
+    #[error("{0}")]
+    InvalidKey(String),
+    /// The request for keys is past a limit of rate, count or memory. The holds that exist go on.
+    #[error("{0}")]
+    Limit(String),
 }
 
-/// Asks for locks as one pod. Clones share their credentials, TLS configuration and DNS answers.
+impl Error {
+    pub(crate) fn blocked(obstacle: ObstacleKind, message: String) -> Self {
+        match obstacle {
+            ObstacleKind::Busy => Self::Busy(message),
+            ObstacleKind::Refused => Self::Refused(message),
+            ObstacleKind::NoSuchLock | ObstacleKind::Unavailable => Self::Unavailable(message),
+        }
+    }
+
+    pub(crate) fn no_answer() -> Self {
+        Self::Unavailable("no active controller has answered; run `tenure doctor`".to_owned())
+    }
+}
+
+/// Asks for locks as one pod. Clones share their credentials, TLS configuration, DNS answers and memberships.
 #[derive(Clone)]
 pub struct Client {
     dialer: Arc<Dialer>,
+    key_locks: Arc<Mutex<BTreeMap<String, KeyLock>>>,
 }
 
 impl Client {
     /// Makes a client. Nothing is read or dialled until the first bid.
     pub fn new(config: Config) -> Self {
-        Self { dialer: Arc::new(Dialer::new(config)) }
+        Self { dialer: Arc::new(Dialer::new(config)), key_locks: Arc::default() }
     }
 
     /// A client for another pod, which shares this one's TLS configuration and DNS answers.
     #[must_use]
     pub fn with_token_file(&self, token_file: impl Into<PathBuf>) -> Self {
-        Self { dialer: Arc::new(self.dialer.with_token_file(token_file.into())) }
+        Self { dialer: Arc::new(self.dialer.with_token_file(token_file.into())), key_locks: Arc::default() }
     }
 
     /// Waits for a term on `lock`, through everything but [`Error::Misconfigured`].
@@ -87,11 +112,31 @@ impl Client {
     ///
     /// Outside a Tokio runtime.
     pub fn bid(&self, lock: &str) -> Bid {
-        Bid::start(self.dialer.clone(), lock.into(), false)
+        Bid::start(self.dialer.clone(), Caller::new(lock))
     }
 
     /// As [`Self::bid`], and the bid's [`Observer`](super::Observer) also learns who leads.
     pub fn observing_bid(&self, lock: &str) -> Bid {
-        Bid::start(self.dialer.clone(), lock.into(), true)
+        Bid::start(self.dialer.clone(), Caller { observe: true, ..Caller::new(lock) })
+    }
+
+    /// The keys under a lock in mode `Keys`. The first call makes this client a member of it, and later ones share that.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn keys(&self, lock: &str) -> KeyLock {
+        let mut known = self.key_locks.lock();
+        known.get(lock).filter(|known| !known.is_closed()).cloned().unwrap_or_else(|| {
+            let joined = KeyLock::join(self.dialer.clone(), lock);
+            known.insert(lock.to_owned(), joined.clone());
+            joined
+        })
+    }
+
+    /// Lists who holds and who waits under a lock in mode `Keys`, without becoming a member. The list is read in pages,
+    /// so it is no snapshot.
+    pub async fn list_keys(&self, lock: &str) -> Result<KeyListing, Error> {
+        super::keys::list(self.dialer.clone(), lock).await
     }
 }

@@ -9,8 +9,10 @@ use std::{fs, io};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use ring::rand::SystemRandom;
 use tenure_io::wire::{self, Wire};
 use tenure_protocol::frames::{ALPN, AUDIENCE, CA_NAME, Ground, Hello, Message, SERVER_NAME, Welcome};
+use tenure_protocol::keys::limits::LARGEST_FRAME;
 use tenure_protocol::{AgentId, LockName};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::Semaphore;
@@ -47,6 +49,16 @@ pub struct Caller {
     pub lock: LockName,
     pub agent: AgentId,
     pub observe: bool,
+    pub keys: bool,
+}
+
+impl Caller {
+    /// A caller with a new, random name.
+    pub fn new(lock: &str) -> Self {
+        // Not `rand`: in the static binary that reads /dev/random, which an empty image lacks.
+        let random = ring::rand::generate::<[u8; 8]>(&SystemRandom::new()).expect("the kernel has getrandom");
+        Self { lock: lock.into(), agent: hex::encode(random.expose()).into(), observe: false, keys: false }
+    }
 }
 
 pub struct Dialer {
@@ -104,7 +116,13 @@ impl Dialer {
             Ok((wire, answer))
         };
         match exchange.await.map_err(|error| self.explain(address, &error))? {
-            (wire, Message::Welcome(welcome)) => {
+            (_, Message::Welcome(welcome)) if hello.keys && !welcome.keys => Err(Error::Unavailable(
+                format!("the controller at {address} is of a release that has no keys; upgrade it"),
+            )),
+            (mut wire, Message::Welcome(welcome)) => {
+                if welcome.keys {
+                    wire.enlarge(LARGEST_FRAME);
+                }
                 *self.ticket.lock() = Some(welcome.ticket.clone());
                 Ok((wire, welcome))
             }
@@ -117,7 +135,7 @@ impl Dialer {
         }
     }
 
-    fn hello(&self, Caller { lock, agent, observe }: Caller) -> Result<Hello, Error> {
+    fn hello(&self, Caller { lock, agent, observe, keys }: Caller) -> Result<Hello, Error> {
         let ticket = self.ticket.lock().clone();
         let token = fs::read_to_string(&self.token_file).and_then(|token| match token.trim() {
             token if token.len() > MAX_TOKEN => Err(io::ErrorKind::FileTooLarge.into()),
@@ -129,7 +147,7 @@ impl Dialer {
                  \"{AUDIENCE}\" there, or set --token-file",
                 self.token_file.display()
             ))),
-            token => Ok(Hello { lock, agent, observe, token: token.unwrap_or_default(), ticket }),
+            token => Ok(Hello { lock, agent, observe, keys, token: token.unwrap_or_default(), ticket }),
         }
     }
 
@@ -173,7 +191,7 @@ impl Installation {
             trust.as_ref().map(|(_, connector)| connector.clone()).ok_or_else(|| {
                 Error::Unavailable(format!(
                     "cannot read the CA {}: {error}; mount the ConfigMap {CA_NAME} there, which appears once \
-                     the namespace has an Agent lock, or set --ca-file",
+                     the namespace has an Agent or Keys lock, or set --ca-file",
                     self.ca_file.display()
                 ))
             })

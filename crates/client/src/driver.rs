@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tenure_io::clock;
 use tenure_protocol::contender::{Contender, Effect, Held};
-use tenure_protocol::{Epoch, Notice, ObstacleKind, PodName};
+use tenure_protocol::{Epoch, Notice, PodName};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -35,7 +35,7 @@ pub struct Standing {
 
 pub struct Driver {
     contender: Contender,
-    links: Links,
+    links: Links<Notice>,
     standing: watch::Sender<Standing>,
     pod: Option<PodName>,
     term: Option<Held>,
@@ -46,7 +46,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(links: Links, standing: watch::Sender<Standing>) -> Self {
+    pub fn new(links: Links<Notice>, standing: watch::Sender<Standing>) -> Self {
         let contender = Contender::default();
         Self {
             contender,
@@ -94,7 +94,7 @@ impl Driver {
         }
     }
 
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: Event<Notice>) {
         match event {
             Event::Up(pod) => {
                 self.pod = Some(pod);
@@ -115,12 +115,7 @@ impl Driver {
     fn note(&mut self, replica: Replica, notice: Notice) {
         match notice {
             Notice::Blocked { obstacle, message } => {
-                let error = match obstacle {
-                    ObstacleKind::Busy => Error::Busy(message),
-                    ObstacleKind::Refused => Error::Refused(message),
-                    ObstacleKind::NoSuchLock | ObstacleKind::Unavailable => Error::Unavailable(message),
-                };
-                self.obstacle = Some((replica, error));
+                self.obstacle = Some((replica, Error::blocked(obstacle, message)));
             }
             Notice::Terminating => self.terminating = true,
             Notice::Leader { epoch, holder } if self.leader.as_ref().is_none_or(|known| epoch >= known.1) => {

@@ -1,8 +1,10 @@
-//! One bid's connections: exactly one to each replica that DNS or another replica names.
+//! The connections of one bid or member: exactly one to each replica that DNS or another replica names.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::future::poll_fn;
+use std::io;
+use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,10 +14,12 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use serde::Serialize;
 use socket2::SockRef;
 use tenure_io::wire::SILENCE_LIMIT;
 use tenure_protocol::frames::{Message, Welcome};
-use tenure_protocol::{Notice, PodName, Report};
+use tenure_protocol::keys::Answer;
+use tenure_protocol::{Notice, PodName};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Error;
@@ -38,10 +42,43 @@ const FAREWELL: Duration = Duration::from_millis(250);
 /// The random number by which a replica's process names itself.
 pub type Replica = u32;
 
-pub enum Event {
+/// What replicas send on one kind of connection, once they have welcomed it.
+pub trait Speech: Sized {
+    fn read(frame: &[u8]) -> io::Result<Frame<Self>>;
+}
+
+pub enum Frame<N> {
+    Notice(N),
+    Peers(Vec<String>),
+    Unknown,
+}
+
+impl Speech for Notice {
+    fn read(frame: &[u8]) -> io::Result<Frame<Self>> {
+        Ok(match serde_json::from_slice(frame)? {
+            Message::Notice { notice } => Frame::Notice(notice),
+            Message::Peers { peers } => Frame::Peers(peers),
+            Message::Welcome(_) | Message::Refusal(_) | Message::Unknown => Frame::Unknown,
+        })
+    }
+}
+
+impl Speech for Answer {
+    fn read(frame: &[u8]) -> io::Result<Frame<Self>> {
+        match serde_json::from_slice(frame) {
+            Ok(Self::Peers(peers)) => Ok(Frame::Peers(peers)),
+            Ok(answer) => Ok(Frame::Notice(answer)),
+            // It is JSON, and from a newer controller.
+            Err(error) if error.is_data() => Ok(Frame::Unknown),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+pub enum Event<N> {
     Up(PodName),
     Down(Replica),
-    Notice(Replica, Notice),
+    Notice(Replica, N),
     /// Only [`Links::trouble`] may have changed.
     Progress,
 }
@@ -68,7 +105,8 @@ enum State {
 
 type Dialed = (SocketAddr, Result<(Connection, Welcome), Error>);
 
-pub struct Links {
+pub struct Links<N> {
+    speech: PhantomData<fn() -> N>,
     dialer: Arc<Dialer>,
     caller: Caller,
     holding: bool,
@@ -83,10 +121,11 @@ pub struct Links {
     inherited: Vec<SocketAddr>,
 }
 
-impl Links {
+impl<N: Speech> Links<N> {
     pub fn new(dialer: Arc<Dialer>, caller: Caller) -> Self {
         Self {
             lookup: look_up_after(Duration::ZERO, dialer.clone()),
+            speech: PhantomData,
             dialer,
             caller,
             holding: false,
@@ -99,11 +138,20 @@ impl Links {
         }
     }
 
-    /// Queues a report for every replica. [`Self::next`] sends it.
-    pub fn send(&mut self, report: &Report) {
+    /// Queues a frame for every replica. [`Self::next`] sends it.
+    pub fn send(&mut self, frame: &impl Serialize) {
         for link in &mut self.open {
-            link.stalled |= link.wire.queue(report).is_err();
+            link.stalled |= link.wire.queue(frame).is_err();
         }
+    }
+
+    /// The connection to this replica, once the kernel has taken all that was queued for it. One that has failed is
+    /// never ready, and [`Self::next`] reports it.
+    pub fn poll_idle(&mut self, replica: Replica, context: &mut Context<'_>) -> Option<&mut Connection> {
+        let link = self.open.iter_mut().find(|link| link.replica == replica)?;
+        let flushed = link.wire.poll_flush(context);
+        link.stalled |= matches!(flushed, Poll::Ready(Err(_)));
+        (flushed.is_ready() && !link.stalled).then_some(&mut link.wire)
     }
 
     /// A holder is in more of a hurry to find and replace a broken connection.
@@ -126,7 +174,7 @@ impl Links {
     }
 
     /// Cancelling this loses nothing.
-    pub async fn next(&mut self) -> Event {
+    pub async fn next(&mut self) -> Event<N> {
         poll_fn(|context| self.poll_next(context)).await
     }
 
@@ -136,11 +184,11 @@ impl Links {
         let _ = timeout(FAREWELL, join_all(self.open.into_iter().map(|link| link.wire.finish()))).await;
     }
 
-    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Event> {
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Event<N>> {
         for (index, link) in self.open.iter_mut().enumerate() {
-            let message = match link.wire.poll_receive(context) {
+            let message = match link.wire.poll_frame(context) {
                 _ if link.stalled => None,
-                Poll::Ready(message) => message.ok(),
+                Poll::Ready(frame) => frame.and_then(|frame| N::read(&frame)).ok(),
                 Poll::Pending => continue,
             };
             return Poll::Ready(self.received(index, message));
@@ -157,22 +205,22 @@ impl Links {
         self.lookup.poll_unpin(context).map(|lookup| self.looked_up(lookup))
     }
 
-    fn received(&mut self, index: usize, message: Option<Message>) -> Event {
+    fn received(&mut self, index: usize, message: Option<Frame<N>>) -> Event<N> {
         match message {
-            Some(Message::Notice { notice }) => {
+            Some(Frame::Notice(notice)) => {
                 self.open.swap(0, index);
                 Event::Notice(self.open[0].replica, notice)
             }
-            Some(Message::Peers { peers }) => {
+            Some(Frame::Peers(peers)) => {
                 self.learn_peers(index, &peers);
                 Event::Progress
             }
-            Some(Message::Welcome(_) | Message::Refusal(_) | Message::Unknown) => Event::Progress,
+            Some(Frame::Unknown) => Event::Progress,
             None => self.lost(index),
         }
     }
 
-    fn connected(&mut self, address: SocketAddr, wire: Connection, welcome: Welcome) -> Event {
+    fn connected(&mut self, address: SocketAddr, wire: Connection, welcome: Welcome) -> Event<N> {
         let Welcome { replica, pod, peers, .. } = welcome;
         self.addresses.entry(address).and_modify(|address| address.state = State::Reaches(replica));
         if self.open.iter().any(|link| link.replica == replica) {
@@ -185,7 +233,7 @@ impl Links {
         Event::Up(pod)
     }
 
-    fn lost(&mut self, index: usize) -> Event {
+    fn lost(&mut self, index: usize) -> Event<N> {
         let link = self.open.remove(index);
         self.inherited = link.peers;
         let mut ways = Vec::new();
@@ -211,7 +259,7 @@ impl Links {
         self.dial_newcomers();
     }
 
-    fn looked_up(&mut self, lookup: Lookup) -> Event {
+    fn looked_up(&mut self, lookup: Lookup) -> Event<N> {
         // While DNS fails, its last answer is the best there is.
         if lookup.is_ok() || !self.resolved.as_ref().is_ok_and(|known| !known.is_empty()) {
             self.resolved = lookup;

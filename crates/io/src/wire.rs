@@ -27,7 +27,6 @@ pub const MAX_REPORT: usize = 512;
 /// The largest TLS record that an agent may count on being taken. A record is buffered whole, whatever frames it holds.
 pub const MAX_RECORD: usize = 1024;
 
-const MAX_BACKLOG: usize = 2 * MAX_FRAME;
 /// Fits a heartbeat or its answer. A replica has two such buffers for each agent.
 const BUFFER: usize = 256;
 
@@ -55,20 +54,25 @@ pub fn is_frame_too_large(error: &io::Error) -> bool {
     matches!(error.get_ref(), Some(cause) if cause.is::<LengthDelimitedCodecError>())
 }
 
-fn codec() -> LengthDelimitedCodec {
-    LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec()
+fn codec(largest_frame: usize) -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder().max_frame_length(largest_frame).new_codec()
 }
 
 /// One end of a connection. Sending never waits, so a peer that stops reading holds nothing up.
 pub struct Wire<S> {
     frames: Framed<S, LengthDelimitedCodec>,
     unflushed: bool,
+    largest_outgoing: usize,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
     /// Frames `stream`.
     pub fn new(stream: S) -> Self {
-        Self { frames: Framed::with_capacity(stream, codec(), BUFFER), unflushed: false }
+        Self {
+            frames: Framed::with_capacity(stream, codec(MAX_FRAME), BUFFER),
+            unflushed: false,
+            largest_outgoing: MAX_FRAME,
+        }
     }
 
     /// Takes no frame of more than `bytes` from now on, and frees the room that earlier frames needed.
@@ -76,6 +80,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
         self.frames.codec_mut().set_max_frame_length(bytes);
         let unread = std::mem::replace(self.frames.read_buffer_mut(), BytesMut::with_capacity(BUFFER));
         self.frames.read_buffer_mut().extend_from_slice(&unread);
+    }
+
+    /// Sends and takes frames of up to `bytes` from now on, and reads as much at once.
+    pub fn enlarge(&mut self, bytes: usize) {
+        self.largest_outgoing = bytes;
+        self.frames.codec_mut().set_max_frame_length(bytes);
+        self.frames.read_buffer_mut().reserve(bytes);
     }
 
     /// The stream underneath.
@@ -90,12 +101,40 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
 
     /// Queues a frame. It goes out during the next [`Self::receive`] or [`Self::finish`].
     pub fn queue(&mut self, frame: &impl Serialize) -> io::Result<()> {
-        if self.frames.write_buffer().len() > MAX_BACKLOG {
+        self.queue_json(serde_json::to_vec(frame)?)
+    }
+
+    /// Queues one frame with a list of messages, which it takes until the frame has `full` bytes.
+    pub fn queue_list<T: Serialize>(
+        &mut self,
+        messages: impl Iterator<Item = T>,
+        full: usize,
+    ) -> io::Result<()> {
+        let mut json = Vec::with_capacity(BUFFER);
+        json.push(b'[');
+        for (index, message) in messages.enumerate() {
+            json.extend((index > 0).then_some(b','));
+            serde_json::to_writer(&mut json, &message)?;
+            if json.len() >= full {
+                break;
+            }
+        }
+        json.push(b']');
+        self.queue_json(json)
+    }
+
+    fn queue_json(&mut self, json: Vec<u8>) -> io::Result<()> {
+        if self.backlog() > 2 * self.largest_outgoing {
             return Err(io::Error::other("the peer has stopped reading"));
         }
         self.unflushed = true;
         // The stream's own codec has the limit on incoming frames.
-        codec().encode(Bytes::from(serde_json::to_vec(frame)?), self.frames.write_buffer_mut())
+        codec(self.largest_outgoing).encode(Bytes::from(json), self.frames.write_buffer_mut())
+    }
+
+    /// The bytes that are queued.
+    pub fn backlog(&self) -> usize {
+        self.frames.write_buffer().len()
     }
 
     /// Sends what is queued. It is ready once the kernel has it all.
@@ -109,9 +148,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
 
     /// Sends what is queued, and polls for the next frame. The end of the stream is an error.
     pub fn poll_receive<T: DeserializeOwned>(&mut self, context: &mut Context<'_>) -> Poll<io::Result<T>> {
-        let _ = self.poll_flush(context)?;
-        let frame = ready!(self.frames.poll_next_unpin(context)).ok_or(io::ErrorKind::UnexpectedEof)??;
+        let frame = ready!(self.poll_frame(context))?;
         Poll::Ready(Ok(serde_json::from_slice(&frame)?))
+    }
+
+    /// The same, and leaves the frame's JSON to the caller.
+    pub fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<io::Result<BytesMut>> {
+        let _ = self.poll_flush(context)?;
+        Poll::Ready(ready!(self.frames.poll_next_unpin(context)).ok_or(io::ErrorKind::UnexpectedEof)?)
     }
 
     /// Sends what is queued, and waits for the next frame. Cancelling it loses nothing.

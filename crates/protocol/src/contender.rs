@@ -3,13 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::countdown::Countdown;
 use crate::{Binding, Cause, Epoch, Moment, Notice, Promise, Report, Seat, Stance, Token, rule};
-
-/// Kept back from each lease, so that killed work is gone before the controller's promise ends.
-const TIME_TO_DIE: Duration = Duration::from_millis(100);
-const HEARTBEATS_PER_LEASE: u32 = 12;
-/// Replicas tell from a second's silence that one of them is cut off from the agents, whatever the lease.
-const LONGEST_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What the agent must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,30 +83,16 @@ struct Holding {
     term: Held,
     /// The latest active that has renewed the term. Earlier ones are ignored.
     epoch: Epoch,
-    lease: Duration,
+    countdown: Countdown,
 }
 
 impl Holding {
     fn new(promise: &Promise) -> Self {
-        let Promise { token, slot, epoch, lease, .. } = *promise;
-        let term = Held { token, slot, until: safe_until(promise), validity: Validity::Renewed, drain: None };
-        Self { term, epoch, lease }
+        let Promise { token, slot, epoch, from, lease, .. } = *promise;
+        let countdown = Countdown { from, lease };
+        let term = Held { token, slot, until: countdown.until(), validity: Validity::Renewed, drain: None };
+        Self { term, epoch, countdown }
     }
-
-    fn heartbeat_interval(&self) -> Duration {
-        let interval = LONGEST_HEARTBEAT_INTERVAL.min(self.lease / HEARTBEATS_PER_LEASE);
-        rule!("heartbeats-are-frequent", interval, without = self.lease / 3)
-    }
-
-    fn warn_at(&self) -> Moment {
-        self.term.until - self.lease / 4
-    }
-}
-
-/// The end of a promise, early enough for a controller whose clock runs fast.
-fn safe_until(promise: &Promise) -> Moment {
-    let drift = rule!("agent-allows-for-drift", promise.lease / 50);
-    promise.from + promise.lease - drift - rule!("agent-allows-time-to-die", TIME_TO_DIE)
 }
 
 impl Default for Contender {
@@ -147,8 +128,8 @@ impl Contender {
         self.last_sent = self.next_send(now);
         let (stance, seat, since) = match &self.state {
             State::Waiting(since) => (Stance::Waiting, None, Some(*since)),
-            State::Holding(Holding { term, epoch, lease }) => {
-                let seat = Seat { slot: term.slot, lease: *lease };
+            State::Holding(Holding { term, epoch, countdown }) => {
+                let seat = Seat { slot: term.slot, lease: countdown.lease };
                 (Stance::Holding { token: term.token, epoch: *epoch }, Some(seat), None)
             }
             State::Lapsed(_) => (Stance::Lapsed, None, None),
@@ -210,7 +191,7 @@ impl Contender {
             return;
         }
         let held = Holding::new(promise);
-        if now + held.lease / 4 >= held.warn_at() {
+        if held.countdown.is_too_late_to_start(now) {
             // Too late to be of use. The active answers a fresh report with a fresh grant.
             return self.report(now);
         }
@@ -224,8 +205,9 @@ impl Contender {
         if promise.token != held.term.token || is_outdated || promise.from > self.last_sent {
             return;
         }
-        if safe_until(promise) > held.term.until {
-            (held.term.until, held.lease) = (safe_until(promise), promise.lease);
+        let countdown = Countdown { from: promise.from, lease: promise.lease };
+        if countdown.until() > held.term.until {
+            (held.term.until, held.countdown) = (countdown.until(), countdown);
             self.effects.push_back(Effect::Hold(held.term));
         }
         if promise.epoch > held.epoch {
@@ -264,11 +246,11 @@ impl Contender {
             rule!("release-waits-for-the-work", (), without = self.finished = Some(term.token));
             return self.effects.push_back(Effect::Hold(term));
         }
-        if now >= held.warn_at() && held.term.validity == Validity::Renewed {
+        if now >= held.countdown.warn_at() && held.term.validity == Validity::Renewed {
             held.term.validity = Validity::Expiring;
             self.effects.push_back(Effect::Hold(held.term));
         }
-        if now >= self.last_sent + held.heartbeat_interval() {
+        if now >= self.last_sent + held.countdown.heartbeat_interval() {
             self.report(now);
         }
     }
@@ -276,11 +258,11 @@ impl Contender {
     /// When [`Self::tick`] next has something to do.
     pub fn deadline(&self) -> Option<Moment> {
         let State::Holding(held) = &self.state else { return None };
-        let heartbeat = self.last_sent + held.heartbeat_interval();
+        let heartbeat = self.last_sent + held.countdown.heartbeat_interval();
         Some(heartbeat.min(if held.term.validity == Validity::Expiring {
             held.term.until
         } else {
-            held.warn_at()
+            held.countdown.warn_at()
         }))
     }
 

@@ -1,7 +1,7 @@
 //! The frames of a connection between an agent and a replica.
 //!
 //! The agent sends a [`Hello`], the replica answers with a [`Message`], and from then on the agent sends
-//! only [`Report`](crate::Report)s. Add only optional fields and new kinds of message.
+//! only [`Report`](crate::Report)s, unless both have agreed on [`keys`](crate::keys). Add only optional fields and new kinds of message.
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,9 @@ pub struct Hello {
     /// Whether to send [`Notice::Leader`].
     #[serde(default)]
     pub observe: bool,
+    /// The connection is for [`keys`](crate::keys).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keys: bool,
     /// A pod-bound `ServiceAccount` token.
     pub token: String,
     /// The ticket from an earlier [`Welcome`] of any replica.
@@ -69,6 +72,9 @@ pub struct Welcome {
     pub peers: Vec<String>,
     /// Proves the same identity to any replica, without the API server.
     pub ticket: String,
+    /// The hello asked for [`keys`](crate::keys), and this replica knows them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keys: bool,
 }
 
 /// The answer to a bad [`Hello`].

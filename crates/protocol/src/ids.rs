@@ -52,6 +52,8 @@ text_types! {
     AgentId,
     /// Names one installation of Tenure.
     Installation,
+    /// What a member of a Keys lock holds, such as `order:123`. It may be private, so it is never logged.
+    Key,
 }
 
 /// The namespace and name of a lock.

@@ -4,15 +4,17 @@
 //! Rust API may change in any release; docs/protocol.md says how the wire format may.
 
 pub mod contender;
+mod countdown;
 pub mod frames;
 mod ids;
+pub mod keys;
 mod messages;
 pub mod mutants;
 mod time;
 
 pub use ids::{
-    AgentId, Binding, Epoch, Installation, LockId, LockName, LockUid, Namespace, NodeName, PodName, PodUid,
-    Token, zero_for_none,
+    AgentId, Binding, Epoch, Installation, Key, LockId, LockName, LockUid, Namespace, NodeName, PodName,
+    PodUid, Token, zero_for_none,
 };
 pub use messages::{Cause, Notice, ObstacleKind, Promise, Report, Seat, Stance};
 pub use time::{Moment, millis};

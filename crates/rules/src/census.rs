@@ -26,6 +26,14 @@ pub struct Census {
     pub active_terms: usize,
     /// Terms in the state `Ending`.
     pub ending_terms: usize,
+    /// The members of Keys locks.
+    pub key_members: usize,
+    /// Their holds.
+    pub holds: usize,
+    /// Their requests that wait.
+    pub hold_waiters: usize,
+    /// The bytes that those count as.
+    pub key_memory: usize,
     /// The longest that a lock with candidates has now been without a holder, unless idle or suspended.
     pub longest_vacancy: Duration,
 }

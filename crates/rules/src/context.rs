@@ -6,6 +6,7 @@ use tenure_protocol::{Epoch, Installation, LockId, Moment, NodeName, Token, rule
 
 use crate::authority::{Authority, Strength};
 use crate::budget::Budget;
+use crate::holds::KeyMemory;
 use crate::installations::Installations;
 use crate::pods::NamespacePods;
 use crate::sightings::Sightings;
@@ -21,6 +22,7 @@ pub struct Context<'a> {
     pub authority: &'a mut Authority,
     pub installations: &'a mut Installations,
     pub budget: &'a mut Budget,
+    pub key_memory: &'a mut KeyMemory,
     pub actions: &'a mut VecDeque<Action>,
     pub waits_begun: &'a mut u64,
     /// `None` on a standby.

@@ -14,7 +14,7 @@ pub fn is_candidate(spec: &LockSpec, pod: &Pod) -> bool {
 /// Whether a candidate is in a state to start a term.
 pub fn is_eligible(spec: &LockSpec, pod: &Pod) -> bool {
     match (spec.mode, spec.pod_mode.unwrap_or_default().eligibility) {
-        (Mode::Agent, _) => pod.life != Life::Finished,
+        (Mode::Agent | Mode::Keys, _) => pod.life != Life::Finished,
         (Mode::Pod, _) if pod.terminating.is_some() => false,
         (Mode::Pod, Eligibility::Ready) => pod.life == Life::Ready,
         (Mode::Pod, Eligibility::Running) => matches!(pod.life, Life::Ready | Life::Running),

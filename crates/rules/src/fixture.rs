@@ -10,6 +10,7 @@ use crate::api::{LockSpec, LockStatus, Mode};
 use crate::authority::{Authority, Strength};
 use crate::budget::Budget;
 use crate::context::Context;
+use crate::holds::KeyMemory;
 use crate::installations::Installations;
 use crate::pods::NamespacePods;
 use crate::sightings::Sightings;
@@ -54,6 +55,7 @@ pub fn lease_record(active: Option<&str>, standbys: &[&str]) -> LeaseRecord {
         challenge: None,
         quarantine: None,
         predecessors: Vec::new(),
+        unbroken: Duration::ZERO,
     }
 }
 
@@ -98,6 +100,7 @@ pub struct World {
     pub authority: Authority,
     installations: Installations,
     pub budget: Budget,
+    key_memory: KeyMemory,
     pub actions: VecDeque<Action>,
     id: LockId,
     settings: Settings,
@@ -117,6 +120,7 @@ impl World {
             authority: active_authority(Moment::LONG_AGO),
             installations: Installations::default(),
             budget: Budget::default(),
+            key_memory: KeyMemory::default(),
             actions: VecDeque::new(),
             id: lock(Mode::Pod).id,
             settings: Settings {
@@ -124,6 +128,7 @@ impl World {
                 installation: "ours".into(),
                 watch_namespaces: Vec::new(),
                 extension_limit: EXTENSION_LIMIT,
+                key_memory: 0,
                 shared_keys: vec![SharedKeyRule { namespace: "ns".into(), prefix: "shared".into() }],
             },
             sightings: Sightings::default(),
@@ -145,6 +150,7 @@ impl World {
             authority: &mut self.authority,
             installations: &mut self.installations,
             budget: &mut self.budget,
+            key_memory: &mut self.key_memory,
             actions: &mut self.actions,
             waits_begun: &mut self.waits_begun,
             epoch: Some(EPOCH),

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use tenure_protocol::keys::{Answer, Request};
 use tenure_protocol::{Cause, Notice, Report};
 
 use crate::api::{
@@ -51,6 +52,8 @@ pub enum Input {
     Connected(SessionId, Box<Identity>),
     /// An agent spoke.
     Report(SessionId, Report),
+    /// An agent spoke on a connection for keys. Those of one connection come in order, and none is left out.
+    Requests(SessionId, Vec<Request>),
     /// An agent's connection closed.
     Disconnected(SessionId),
     /// The process is to exit. [`Action::Exit`] follows.
@@ -88,6 +91,8 @@ pub enum Action {
     Post(Note),
     /// Send this to an agent.
     Notify(SessionId, Notice),
+    /// Send this on a connection for keys, after all that went before it; or else close the connection.
+    Answer(SessionId, Answer),
     /// Close a connection that the same agent has replaced. The rules have already forgotten it.
     Close(SessionId),
     /// Tell all agents that these are now the replicas' addresses.
@@ -243,6 +248,8 @@ pub struct Identity {
     pub agent: AgentId,
     /// Whether it wants [`Notice::Leader`].
     pub observe: bool,
+    /// Whether the connection is for keys.
+    pub keys: bool,
 }
 
 /// Something that users should hear of.

@@ -15,7 +15,7 @@ const MAX_PREDECESSORS: usize = 16;
 const TOKENS_FOR_THE_CLOCK: i64 = 1_000_000;
 /// Tokens below the ceiling that are only counted off, so that grants go on while the Lease cannot be written. With
 /// those for the clock they make the 2 s of a takeover, so a successor's tokens are not ahead of the clock.
-pub const TOKEN_RESERVE: i64 = 1_000_000;
+const TOKEN_RESERVE: i64 = 1_000_000;
 
 /// One controller process. When release 0.1 writes the Lease, it keeps only the id and the address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +90,9 @@ pub struct LeaseRecord {
     /// Each earlier active that the quarantine is for. Release 0.1 drops this, and goes by the whole.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub predecessors: Vec<Predecessor>,
+    /// For how long each active has followed the last in plain sight, so that status can have lost no member.
+    #[serde(rename = "unbrokenMs", with = "millis", default, skip_serializing_if = "Duration::is_zero")]
+    pub unbroken: Duration,
 }
 
 impl LeaseRecord {
@@ -228,6 +231,9 @@ pub struct Pledge {
     /// How long the pledge lasts.
     #[serde(rename = "authorityMs", with = "millis")]
     pub authority: Duration,
+    /// The standby's own tokens would be above this, which stands in for the ceiling that the Lease cannot record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Token>,
 }
 
 /// Appends the newcomers, and keeps the latest replicas.
@@ -243,6 +249,12 @@ pub fn enlist(list: &mut Vec<Peer>, newcomers: impl IntoIterator<Item = Peer>) {
 
 pub fn ceiling_above(last: Token, now: Now) -> Token {
     last.max(now.as_token().plus(TOKENS_FOR_THE_CLOCK)).plus(TOKEN_RESERVE)
+}
+
+/// A token that follows the wall clock, but leaves the reserve below the ceiling to be counted off. The clock runs
+/// past the ceiling in an extension, or when it steps.
+pub fn token_by_the_clock(counted: Token, by_clock: Token, ceiling: Option<Token>) -> Token {
+    counted.max(ceiling.map_or(by_clock, |ceiling| by_clock.min(ceiling.plus(-TOKEN_RESERVE))))
 }
 
 #[cfg(test)]
@@ -288,7 +300,12 @@ mod tests {
 
     #[test]
     fn a_note_stores_a_request_as_heartbeat_and_a_pledge_as_answer() {
-        let some = Some(Pledge { epoch: EPOCH, sent: Moment::from_origin(ms(1)), authority: ms(2000) });
+        let some = Some(Pledge {
+            epoch: EPOCH,
+            sent: Moment::from_origin(ms(1)),
+            authority: ms(2000),
+            ceiling: None,
+        });
         for (request, pledge, field) in [(some, None, "heartbeat"), (None, some, "answer")] {
             let json = format!(r#"{{"from":"x","{field}":{{"epoch":1000,"sent":1000,"authorityMs":2000}}}}"#);
             assert_stored_as(&Note { from: "x".into(), request, pledge, ..Note::default() }, &json);

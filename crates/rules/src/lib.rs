@@ -11,7 +11,9 @@
 //! ├─ Budget          API writes in flight, shared fairly between namespaces
 //! ├─ Sightings       witnesses, as the replicas pass them on to each other
 //! ├─ Installations   which of the others that locks name no longer exist
+//! ├─ KeyMemory       the bytes that holds on keys take, shared fairly
 //! └─ Election        one for each lock name: its terms, its grants, its agents and its status
+//!    └─ Keys         in mode Keys: its members, and the table of their holds
 //! ```
 //!
 //! Read [`rule!("name", code, …)`](tenure_protocol::rule) as `code`. It names a rule, so that the simulator can take
@@ -28,10 +30,12 @@ mod election;
 mod eligibility;
 #[cfg(test)]
 mod fixture;
+mod holds;
 mod installations;
 mod io;
 mod lease;
 mod listing;
+mod membership;
 mod pods;
 mod replica;
 mod settings;

@@ -12,6 +12,7 @@ use crate::budget::Budget;
 use crate::context::Context;
 use crate::election::{Deadline, Election};
 use crate::eligibility::is_candidate;
+use crate::holds::KeyMemory;
 use crate::installations::Installations;
 use crate::listing::Listing;
 use crate::pods::Pods;
@@ -37,6 +38,7 @@ pub struct Replica {
     sightings: Sightings,
     deadlines: BTreeSet<(Moment, Deadline, LockId)>,
     budget: Budget,
+    key_memory: KeyMemory,
     actions: VecDeque<Action>,
     waits_begun: u64,
     peers: Vec<String>,
@@ -63,6 +65,7 @@ impl Replica {
             sightings: Sightings::default(),
             deadlines: BTreeSet::new(),
             budget: Budget::default(),
+            key_memory: KeyMemory::default(),
             actions: VecDeque::new(),
             waits_begun: 0,
             peers: Vec::new(),
@@ -108,9 +111,11 @@ impl Replica {
             store_up: self.authority.store_is_up(now.moment),
             standbys: record.map_or(0, |record| record.standbys.len()),
             agents: self.sessions.len(),
+            key_memory: self.key_memory.used(),
             ..Census::default()
         };
         if census.active {
+            self.elections.values().for_each(|election| election.count_keys(&mut census));
             let locks = self.elections.values().filter_map(|election| election.lock());
             for lock in
                 locks.filter(|lock| lock.status.installation.as_ref() == Some(&self.settings.installation))
@@ -173,6 +178,12 @@ impl Replica {
                 self.visit(now, &id, Election::review_soon);
             }
             Input::Report(session, report) => self.report(now, session, report),
+            Input::Requests(session, requests) => {
+                self.authority.heard_an_agent(now.moment);
+                if let Some(id) = self.sessions.get(&session).cloned() {
+                    self.visit(now, &id, |election, cx| election.requests(cx, session, requests));
+                }
+            }
             Input::Disconnected(session) => {
                 if let Some(id) = self.sessions.remove(&session) {
                     self.visit(now, &id, |election, cx| election.disconnect(cx, session));
@@ -327,6 +338,7 @@ impl Replica {
             authority: &mut self.authority,
             installations: &mut self.installations,
             budget: &mut self.budget,
+            key_memory: &mut self.key_memory,
             actions: &mut self.actions,
             waits_begun: &mut self.waits_begun,
             epoch: self.epoch,

@@ -16,6 +16,8 @@ pub struct Settings {
     pub watch_namespaces: Vec<Namespace>,
     /// How long the active may go on while the API server is down.
     pub extension_limit: Duration,
+    /// The bytes that the holds and waiters of all Keys locks may take.
+    pub key_memory: usize,
     /// The allow-list for `sharedKey`.
     pub shared_keys: Vec<SharedKeyRule>,
 }
@@ -55,6 +57,7 @@ mod tests {
             installation: "one".into(),
             watch_namespaces: Vec::new(),
             extension_limit: Duration::ZERO,
+            key_memory: 0,
             shared_keys: rules
                 .map(|(namespace, prefix)| SharedKeyRule {
                     namespace: namespace.into(),

@@ -142,6 +142,8 @@ pub struct Mark {
     pub record: Option<Box<Record>>,
     /// The member annotation, if it can be read.
     pub member: Option<Box<MemberRecord>>,
+    /// The annotation with the members of a Keys lock, if it can be read.
+    pub key_members: Box<[MemberRecord]>,
 }
 
 /// The state of a lock's token annotation on a pod.

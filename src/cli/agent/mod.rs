@@ -1,6 +1,7 @@
 //! The commands for agents.
 
 mod install;
+mod keys;
 mod messages;
 mod options;
 mod probe;
@@ -16,6 +17,8 @@ use messages::say;
 pub enum Command {
     /// Run a program only while holding a lock.
     Run(run::Args),
+    /// List who holds and who waits for the keys of a lock, from one of its pods.
+    Keys(keys::Args),
     /// An exec probe for a container under `tenure run`: passes while it waits, and runs CHECK while it holds.
     Probe(probe::Args),
     /// Contend for a lock, and answer "who leads?" over HTTP.
@@ -27,6 +30,7 @@ pub enum Command {
 pub fn run(command: Command) -> ExitCode {
     let outcome = match command {
         Command::Run(args) => run::run(&args),
+        Command::Keys(args) => keys::run(&args),
         Command::Probe(args) => probe::run(&args),
         Command::Sidecar(args) => sidecar::run(&args),
         Command::Install(args) => install::run(&args),

@@ -13,6 +13,7 @@ use tenure_client::Error;
 
 use super::options::{self, Connection};
 use super::{block_on, say, waiting};
+use crate::api::AgentId;
 use crate::sidecar::Endpoints;
 use crate::supervisor::probe::Beacon;
 use crate::supervisor::{self, Forked, Outcome, Supervisor, exit_code, parse_signal};
@@ -34,6 +35,18 @@ pub struct Args {
     /// The lock, in the pod's namespace.
     #[arg(long, env = "TENURE_LOCK", value_name = "NAME", value_parser = options::lock_name)]
     lock: String,
+    /// Hold this key of a lock in mode Keys. Repeat it for several, which are taken together.
+    #[arg(
+        long = "key",
+        env = "TENURE_KEY",
+        hide_env_values = true,
+        value_name = "KEY",
+        conflicts_with = "http"
+    )]
+    keys: Vec<String>,
+    /// Share the keys with other shared holds, as a reader does.
+    #[arg(long, env = "TENURE_SHARED", requires = "keys")]
+    shared: bool,
     /// Give up after this long; 0s tries once. By default, wait for ever.
     #[arg(long, env = "TENURE_WAIT", value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
@@ -73,7 +86,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let forked = Forked::new(command, args.stop_signal, args.stop_timeout)?;
     block_on(async {
         let mut supervisor = forked.attach()?;
-        let code = contend(args, &mut supervisor).await;
+        let code = if args.keys.is_empty() {
+            contend(args, &mut supervisor).await
+        } else {
+            hold_keys(args, &mut supervisor).await
+        };
         supervisor.dismiss();
         code.map(ExitCode::from)
     })
@@ -86,21 +103,18 @@ async fn contend(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8>
     if let Some(address) = &args.http {
         endpoints.serve(options::listen(address).await?);
     }
-    let beacon = Beacon::start(lock, bid.id()).context("cannot open the socket for `tenure probe`")?;
-    termination_log::sign(&args.termination_log, bid.id());
+    let beacon = make_known(args, bid.id())?;
 
     loop {
-        let observer = bid.observer();
+        let mut observer = bid.observer();
         let won = tokio::select! {
             biased;
-            signal = supervisor.interrupted(observer.clone()) => Err(signal),
+            signal = supervisor.interrupted(observer.terminating()) => Err(signal),
             outcome = waiting::acquire(bid, lock, args.wait) => Ok(outcome),
         };
         let term = match won {
             Ok(Ok(term)) => term,
-            Ok(Err(Error::Busy(_))) => return Ok(args.busy_exit_code),
-            Ok(Err(Error::Refused(_) | Error::Misconfigured(_))) => return Ok(REFUSED),
-            Ok(Err(_)) => return Ok(UNAVAILABLE),
+            Ok(Err(error)) => return Ok(code_for(args, &error)),
             Err(signal) => {
                 observer.closed().await;
                 return Ok(exit_code(signal?));
@@ -128,6 +142,51 @@ async fn contend(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8>
         }
         term.release().await;
         return conclude(args, outcome);
+    }
+}
+
+async fn hold_keys(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8> {
+    let keys = args.connection.client().keys(&args.lock);
+    let beacon = make_known(args, keys.id())?;
+    let request = keys.request(&args.keys);
+    let request = if args.shared { request.shared() } else { request };
+    let won = tokio::select! {
+        biased;
+        signal = supervisor.interrupted(waiting::terminating(&keys)) => Err(signal.map(exit_code)),
+        hold = waiting::acquire_keys(&keys, &request, &args.lock, args.wait) => hold.map_err(|error| Ok(code_for(args, &error))),
+    };
+    let hold = match won {
+        Ok(hold) => hold,
+        Err(code) => {
+            keys.close().await;
+            return Ok(code?);
+        }
+    };
+    beacon.set_working(true);
+    let outcome = supervisor.run(&hold, || ()).await;
+    beacon.set_working(false);
+    // The keys must not be released: they are freed with the container, or run out.
+    if let Err(error @ supervisor::Error::Unkillable) = outcome {
+        std::mem::forget(hold);
+        return Err(error.into());
+    }
+    drop(hold);
+    keys.close().await;
+    conclude(args, outcome)
+}
+
+/// Lets `tenure probe` find this agent, and the kubelet prove its end.
+fn make_known(args: &Args, agent: &AgentId) -> anyhow::Result<Beacon> {
+    let beacon = Beacon::start(&args.lock, agent).context("cannot open the socket for `tenure probe`")?;
+    termination_log::sign(&args.termination_log, agent);
+    Ok(beacon)
+}
+
+fn code_for(args: &Args, error: &Error) -> u8 {
+    match error {
+        Error::Busy(_) => args.busy_exit_code,
+        Error::Refused(_) | Error::Misconfigured(_) | Error::InvalidKey(_) => REFUSED,
+        _ => UNAVAILABLE,
     }
 }
 

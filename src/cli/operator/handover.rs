@@ -38,6 +38,11 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let cluster = args.connection.open(args.namespace).await?;
     let before = cluster.lock(&args.lock).await?;
+    ensure!(
+        before.spec.mode != Mode::Keys,
+        "lock {} is in mode Keys, and has no holder to hand over from",
+        args.lock
+    );
     let term = choose_term(&before, args.from.as_deref())?;
     let handover = Handover { token: term.token, to: args.to.map(Into::into) };
     let request = Request {
@@ -164,7 +169,7 @@ impl Attempt {
         let held = status.condition(ConditionType::Held).filter(|held| held.reason != Reason::Granted);
         match (held, ending, self.request.before.spec.mode) {
             (Some(held), ..) => format!("Waiting ({}): {}", held.reason, held.message),
-            (None, true, Mode::Agent) => format!("Waiting: {pod} is draining."),
+            (None, true, Mode::Agent | Mode::Keys) => format!("Waiting: {pod} is draining."),
             (None, true, Mode::Pod) => format!("Waiting: {pod} must see that its label is off."),
             (None, false, _) => format!("Waiting: the term of {pod} has ended, and its slot is free."),
         }

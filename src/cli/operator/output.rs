@@ -1,19 +1,15 @@
-//! Printing: tables, documents, and a reader that may have gone away.
+//! Printing for operators: documents, notes and ages.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use comfy_table::{ColumnConstraint, Table, Width, presets};
+use anyhow::Result;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::api::DistributedLock;
-
-/// Stands in an empty cell.
-pub const NONE: &str = "-";
-const GAP: u16 = 3;
+pub use crate::cli::terminal::{Columns, NONE, plain, print};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -31,42 +27,9 @@ impl Format {
     }
 }
 
-/// Writes to standard output, and returns whether anyone still reads it.
-pub fn print(text: &str) -> Result<bool> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-        written => written.map(|()| true).context("cannot write to standard output"),
-    }
-}
-
 /// Writes a line to standard error, if that is possible.
 pub fn note(line: &str) {
     writeln!(io::stderr(), "{}", plain(line)).ok();
-}
-
-/// Text from the cluster, with nothing in it that could steer a terminal or forge a line.
-pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
-/// Aligns rows as kubectl does. Columns never shrink, so that later rows line up with earlier ones.
-#[derive(Default)]
-pub struct Columns(Vec<u16>);
-
-impl Columns {
-    pub fn align<R: Into<comfy_table::Row>>(&mut self, rows: impl IntoIterator<Item = R>) -> String {
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING).add_rows(rows);
-        let needed = table.column_max_content_widths();
-        self.0.resize(self.0.len().max(needed.len()), 0);
-        for ((column, width), needed) in table.column_iter_mut().zip(&mut self.0).zip(needed) {
-            *width = needed.saturating_add(GAP).max(*width);
-            column
-                .set_padding((0, GAP))
-                .set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(*width)));
-        }
-        table.lines().flat_map(|line| [plain(line.trim_end()), "\n".to_owned()]).collect()
-    }
 }
 
 /// How long ago that was; zero if this machine's clock is behind.

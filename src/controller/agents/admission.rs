@@ -9,10 +9,10 @@ use kube::api::{Api, PostParams};
 use ring::hmac;
 use tenure_protocol::frames::{AUDIENCE, Ground, Hello, Refusal};
 use tenure_rules::Identity;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
-use super::limits::{CONNECTIONS_PER_POD, Limit, Limits};
+use super::limits::{CONNECTIONS_PER_POD, KEY_CONNECTIONS, KEY_CONNECTIONS_PER_POD, Limit, Limits};
 use super::pace::Pace;
 use super::places::{Place, Places};
 use crate::api::{LockId, Namespace, PodName, PodUid};
@@ -34,14 +34,30 @@ pub struct Admitted {
     pub ticket: String,
     pub pod: Place<PodUid, Pace>,
     pub namespace: Place<Namespace, Pace>,
+    pub for_keys: Option<KeyPlaces>,
     total: Limit,
+}
+
+/// The connections of a pod take turns at sending requests, and so do the pods of a namespace.
+pub struct KeyPlaces {
+    pub pod: Place<PodUid, Mutex<()>>,
+    pub namespace: Place<Namespace, Mutex<()>>,
 }
 
 impl Admitted {
     /// Resolves when the connection must make way for another namespace's.
     pub async fn turned_out(&self) -> Limit {
-        self.namespace.turned_out().await;
-        self.total
+        let for_keys = async { Some(self.for_keys.as_ref()?.namespace.turned_out().await) };
+        tokio::select! {
+            () = self.namespace.turned_out() => self.total,
+            Some(()) = for_keys => Limit::KeyConnections(KEY_CONNECTIONS),
+        }
+    }
+
+    /// Losing its connection could cost a holder its term, and costs a waiter only its place in the queue.
+    pub fn protect(&self, may_hold: bool) {
+        self.namespace.protect(may_hold);
+        self.for_keys.iter().for_each(|places| places.namespace.protect(may_hold));
     }
 
     pub fn log(&self, limit: Limit) {
@@ -56,6 +72,8 @@ pub struct Admission {
     reviewing: Semaphore,
     pods: Arc<Places<PodUid, Pace>>,
     namespaces: Arc<Places<Namespace, Pace>>,
+    pods_with_keys: Arc<Places<PodUid, Mutex<()>>>,
+    namespaces_with_keys: Arc<Places<Namespace, Mutex<()>>>,
 }
 
 impl Admission {
@@ -67,6 +85,8 @@ impl Admission {
             reviewing: Semaphore::new(CONCURRENT_REVIEWS),
             pods: Places::for_each(CONNECTIONS_PER_POD),
             namespaces: Places::in_all(limits.connections),
+            pods_with_keys: Places::for_each(KEY_CONNECTIONS_PER_POD),
+            namespaces_with_keys: Places::in_all(KEY_CONNECTIONS),
         }
     }
 
@@ -90,14 +110,28 @@ impl Admission {
         };
         let pod_place = self.pods.take(pod.uid.clone(), Pace::pod);
         let pod_place = pod_place.ok_or_else(|| refuse(Limit::PodConnections(self.pods.limit())))?;
+        let for_keys = hello.keys.then(|| self.places_for_keys(&pod)).transpose().map_err(refuse)?;
         let total = Limit::Connections(self.namespaces.limit());
         let namespace =
             self.namespaces.take(pod.namespace.clone(), Pace::namespace).ok_or_else(|| refuse(total))?;
         let ticket = pod.ticket(key);
         let lock = LockId { namespace: pod.namespace, name: hello.lock };
-        let identity =
-            Identity { lock, pod: pod.name, pod_uid: pod.uid, agent: hello.agent, observe: hello.observe };
-        Ok(Admitted { identity, ticket, pod: pod_place, namespace, total })
+        let identity = Identity {
+            lock,
+            pod: pod.name,
+            pod_uid: pod.uid,
+            agent: hello.agent,
+            observe: hello.observe,
+            keys: hello.keys,
+        };
+        Ok(Admitted { identity, ticket, pod: pod_place, namespace, for_keys, total })
+    }
+
+    fn places_for_keys(&self, Pod { namespace, uid, .. }: &Pod) -> Result<KeyPlaces, Limit> {
+        let pod = self.pods_with_keys.take(uid.clone(), Mutex::default);
+        let pod = pod.ok_or(Limit::PodKeyConnections(KEY_CONNECTIONS_PER_POD))?;
+        let namespace = self.namespaces_with_keys.take(namespace.clone(), Mutex::default);
+        Ok(KeyPlaces { pod, namespace: namespace.ok_or(Limit::KeyConnections(KEY_CONNECTIONS))? })
     }
 
     async fn review(&self, token: String, source: IpAddr) -> Result<Pod, Refusal> {

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use serde::de::DeserializeOwned;
 use tenure_io::wire::{self, MAX_HELLO, MAX_RECORD, MAX_REPORT, Wire};
 use tenure_protocol::frames::{ALPN, Hello};
+use tenure_protocol::keys::limits::LARGEST_FRAME;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -48,6 +49,15 @@ impl Connection {
             }
             frame => frame,
         })
+    }
+
+    pub fn enlarge_for_keys(&mut self) -> io::Result<()> {
+        self.max_frame = LARGEST_FRAME;
+        self.wire.enlarge(LARGEST_FRAME);
+        self.allow_a_frame();
+        let (socket, tls) = self.wire.stream_mut().get_mut();
+        tls.set_buffer_limit(Some(LARGEST_FRAME / 2));
+        socket.enlarge_for_keys()
     }
 
     /// Closes at once, whatever is unsent.

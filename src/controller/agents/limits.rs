@@ -13,6 +13,9 @@ use crate::ration::Ration;
 const CONNECTIONS: usize = 11_000;
 const UNAUTHENTICATED: usize = 1024;
 pub const CONNECTIONS_PER_POD: usize = 2048;
+/// These count as connections too, and have far larger buffers.
+pub const KEY_CONNECTIONS: usize = 1024;
+pub const KEY_CONNECTIONS_PER_POD: usize = 128;
 
 /// A second. Leaves room for a lock that changes hands every 0.1 ms.
 pub const REPORTS_PER_CONNECTION: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
@@ -50,6 +53,13 @@ pub enum Limit {
     Connections(usize),
     #[error("this pod is at its limit of {0} connections; spread its locks over more pods")]
     PodConnections(usize),
+    #[error(
+        "the controller is at its limit of {0} connections for keys, and this namespace has its share of them; add \
+         another installation"
+    )]
+    KeyConnections(usize),
+    #[error("this pod is at its limit of {0} connections for keys; share one client in each process")]
+    PodKeyConnections(usize),
     #[error("the controller is at its limit of {0} connections that have not said hello")]
     Lobby(usize),
     #[error("the controller is at its limit of {0} tokens that await review; try again")]

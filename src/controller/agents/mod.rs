@@ -24,14 +24,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tenure_protocol::Notice;
-use tenure_rules::{Input, SessionId};
-use tokio::sync::{mpsc, watch};
+use tenure_protocol::keys::Answer;
+use tenure_rules::SessionId;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::admission::Admission;
 use self::limits::Limits;
 use self::listener::Listener;
+use self::outbox::Outgoing;
 use self::publisher::Publisher;
+pub use self::session::Queues;
 use self::session::Sessions;
 use crate::api::Namespace;
 
@@ -68,7 +71,7 @@ impl AgentServer {
     pub async fn start(
         config: Config,
         client: kube::Client,
-        inputs: mpsc::Sender<Input>,
+        queues: Queues,
         tasks: &mut JoinSet<()>,
     ) -> Result<Self, Error> {
         let limits = Limits::claim_open_files().map_err(Error::Resources)?;
@@ -78,7 +81,7 @@ impl AgentServer {
 
         let store = ca::Store::new(client.clone(), &config.namespace);
         let (renewed, keys) = watch::channel(Arc::new(store.wait_for_keys().await));
-        let sessions = Arc::new(Sessions::new(inputs));
+        let sessions = Arc::new(Sessions::new(queues));
         let publisher = Arc::new(Publisher::new(client.clone()));
         let admission = Admission::new(client, &limits);
         let listener = Listener::new(admission, sessions.clone(), keys.clone()).map_err(Error::Resources)?;
@@ -96,10 +99,15 @@ impl AgentServer {
 
     /// Sends a notice to an agent. An agent that has fallen far behind is dropped instead.
     pub fn notify(&self, session: SessionId, notice: Notice) {
-        self.sessions.notify(session, notice);
+        self.sessions.send(session, Outgoing::Notice(notice));
     }
 
-    /// Closes a connection. [`Input::Disconnected`] follows, as it does for every session.
+    /// The same on a connection for keys.
+    pub fn answer(&self, session: SessionId, answer: Answer) {
+        self.sessions.send(session, Outgoing::Answer(Box::new(answer)));
+    }
+
+    /// Closes a connection. `Input::Disconnected` follows, as it does for every session.
     pub fn close(&self, session: SessionId) {
         self.sessions.close(session);
     }

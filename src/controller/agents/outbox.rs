@@ -7,14 +7,19 @@ use std::task::Waker;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tenure_protocol::Notice;
+use tenure_protocol::keys::Answer;
+use tenure_protocol::keys::limits::IDS_IN_AN_ANSWER;
 
 use super::limits::Limit;
 
-const CAPACITY: usize = 16;
+const NOTICES: usize = 16;
+/// Grants are merged, so this fits one for every request that can wait, and the answers to some frames besides.
+const ANSWERS: usize = 128;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Outgoing {
     Notice(Notice),
+    Answer(Box<Answer>),
     Peers,
 }
 
@@ -28,14 +33,27 @@ impl Outgoing {
             }
             (Self::Notice(Leader { .. }), Self::Notice(Leader { .. }))
             | (Self::Notice(Blocked { .. }), Self::Notice(Blocked { .. })) => true,
+            (Self::Answer(_), _) => false,
             _ => self == older,
         }
+    }
+
+    /// Takes in the grants that come next, if they fit. Returns whether it has.
+    fn absorbs(&mut self, next: &Self) -> bool {
+        let (Self::Answer(last), Self::Answer(next)) = (self, next) else { return false };
+        let (Answer::Granted(last), Answer::Granted(next)) = (&mut **last, &**next) else { return false };
+        let fits = last.len() + next.len() <= IDS_IN_AN_ANSWER;
+        if fits {
+            last.extend(next);
+        }
+        fits
     }
 }
 
 pub struct Outbox {
     /// An error once the session is to end.
     queue: Mutex<Result<VecDeque<Outgoing>, End>>,
+    capacity: usize,
     session: AtomicWaker,
 }
 
@@ -46,15 +64,19 @@ enum End {
 }
 
 impl Outbox {
-    pub fn new() -> Self {
-        Self { queue: Mutex::new(Ok(VecDeque::new())), session: AtomicWaker::new() }
+    pub fn new(for_keys: bool) -> Self {
+        let capacity = if for_keys { ANSWERS } else { NOTICES };
+        Self { queue: Mutex::new(Ok(VecDeque::new())), capacity, session: AtomicWaker::new() }
     }
 
     pub fn push(&self, next: Outgoing) {
         let state = &mut *self.queue.lock();
         let Ok(queue) = state else { return };
+        if queue.back_mut().is_some_and(|last| last.absorbs(&next)) {
+            return;
+        }
         queue.retain(|older| !next.replaces(older));
-        if queue.len() < CAPACITY {
+        if queue.len() < self.capacity {
             queue.push_back(next);
         } else {
             *state = Err(End::Overflowed);
@@ -73,7 +95,7 @@ impl Outbox {
         match &*self.queue.lock() {
             Ok(queue) => Ok(!queue.is_empty()),
             Err(End::Closed) => Err(io::Error::other("the agent has a newer connection")),
-            Err(End::Overflowed) => Err(io::Error::other(Limit::Unread(CAPACITY))),
+            Err(End::Overflowed) => Err(io::Error::other(Limit::Unread(self.capacity))),
         }
     }
 
@@ -90,7 +112,7 @@ mod tests {
 
     #[test]
     fn a_slow_reader_skips_to_the_latest_leader_and_misses_nothing_else() {
-        let outbox = Outbox::new();
+        let outbox = Outbox::new(false);
         let leader = |pod: usize| {
             let holder = Some((pod.to_string().into(), Token(1)));
             Outgoing::Notice(Notice::Leader { epoch: Epoch::with_base(Token::FIRST), holder })
@@ -103,12 +125,12 @@ mod tests {
 
     #[test]
     fn too_many_notices_that_all_matter_end_the_session() {
-        let outbox = Outbox::new();
-        for token in (1..).map(Token).take(CAPACITY + 1) {
+        let outbox = Outbox::new(false);
+        for token in (1..).map(Token).take(NOTICES + 1) {
             assert!(outbox.has_mail(Waker::noop()).is_ok());
             outbox.push(Outgoing::Notice(Notice::Withdrawn { token }));
         }
         let error = outbox.has_mail(Waker::noop()).unwrap_err();
-        assert_eq!(Limit::behind(&error), Some(Limit::Unread(CAPACITY)));
+        assert_eq!(Limit::behind(&error), Some(Limit::Unread(NOTICES)));
     }
 }

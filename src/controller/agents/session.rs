@@ -1,4 +1,4 @@
-//! Admitted agents: reports go to the rules, and notices come back.
+//! Admitted agents: reports go to the rules and notices come back, or for keys, requests and answers.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -6,18 +6,21 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Context;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use tenure_protocol::frames::{Message, Welcome};
-use tenure_protocol::{Notice, Report, Stance};
+use tenure_protocol::keys::limits::FULL_FRAME;
+use tenure_protocol::keys::{Answer, Request};
+use tenure_protocol::{Binding, Report, Stance};
 use tenure_rules::{Identity, Input, SessionId};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tracing::debug;
 
-use super::admission::Admitted;
+use super::admission::{Admitted, KeyPlaces};
 use super::connection::Connection;
 use super::limits::Limit;
 use super::outbox::{Outbox, Outgoing};
@@ -27,21 +30,29 @@ const FIRST_REPORT_DEADLINE: Duration = Duration::from_secs(10);
 /// How many messages share one write. The buffer that they need stays with the connection.
 const BATCH: usize = 4;
 
+/// Where sessions reach the rules.
+pub struct Queues {
+    /// All that comes of the other connections.
+    pub reports: mpsc::Sender<Input>,
+    /// All that comes of the connections for keys, so that no flood of requests stands before a report.
+    pub requests: mpsc::Sender<Input>,
+}
+
 pub struct Sessions {
     replica: u32,
-    inputs: mpsc::Sender<Input>,
+    queues: Queues,
     open: Mutex<HashMap<SessionId, Arc<Outbox>>>,
     peers: Mutex<Vec<String>>,
 }
 
 impl Sessions {
-    pub fn new(inputs: mpsc::Sender<Input>) -> Self {
-        Self { replica: rand::random(), inputs, open: Mutex::default(), peers: Mutex::default() }
+    pub fn new(queues: Queues) -> Self {
+        Self { replica: rand::random(), queues, open: Mutex::default(), peers: Mutex::default() }
     }
 
-    pub fn notify(&self, id: SessionId, notice: Notice) {
+    pub fn send(&self, id: SessionId, message: Outgoing) {
         if let Some(outbox) = self.open.lock().get(&id) {
-            outbox.push(Outgoing::Notice(notice));
+            outbox.push(message);
         }
     }
 
@@ -59,9 +70,11 @@ impl Sessions {
     }
 
     pub async fn serve(self: Arc<Self>, id: SessionId, connection: Box<Connection>, admitted: Box<Admitted>) {
-        let outbox = Arc::new(Outbox::new());
+        let for_keys = admitted.identity.keys;
+        let outbox = Arc::new(Outbox::new(for_keys));
         self.open.lock().insert(id, outbox.clone());
-        let mut session = Session { id, sessions: &self, connection, outbox };
+        let inputs = if for_keys { &self.queues.requests } else { &self.queues.reports };
+        let mut session = Session { id, sessions: &self, inputs, connection, outbox, for_keys };
         let error = tokio::select! {
             biased;
             Err(error) = session.run(&admitted) => error,
@@ -74,61 +87,95 @@ impl Sessions {
         if let Some(limit) = Limit::behind(&error) {
             admitted.log(limit);
         }
-        self.tell(|| Input::Disconnected(id)).await;
+        tell(inputs, || Input::Disconnected(id)).await;
     }
+}
 
-    /// The input is made only once it has room, so that no session's task needs space for one.
-    async fn tell(&self, input: impl FnOnce() -> Input) {
-        // The rules stop listening only when the process is ending.
-        if let Ok(room) = self.inputs.reserve().await {
-            room.send(input());
-        }
+/// The input is made only once it has room, so that no session's task needs space for one.
+async fn tell(inputs: &mpsc::Sender<Input>, input: impl FnOnce() -> Input) {
+    // The rules stop listening only when the process is ending.
+    if let Ok(room) = inputs.reserve().await {
+        room.send(input());
     }
 }
 
 struct Session<'a> {
     id: SessionId,
     sessions: &'a Sessions,
+    inputs: &'a mpsc::Sender<Input>,
     connection: Box<Connection>,
     outbox: Arc<Outbox>,
+    for_keys: bool,
 }
 
 impl Session<'_> {
     async fn run(&mut self, admitted: &Admitted) -> io::Result<Infallible> {
-        let (id, sessions) = (self.id, self.sessions);
         self.connection.wire.queue(&Message::Welcome(Welcome {
-            replica: sessions.replica,
+            replica: self.sessions.replica,
             pod: admitted.identity.pod.clone(),
-            peers: sessions.peers.lock().clone(),
+            peers: self.sessions.peers.lock().clone(),
             ticket: admitted.ticket.clone(),
+            keys: self.for_keys,
         }))?;
-        // The rules hear of a connection only with its first report. An agent that reaches this replica by two
-        // addresses drops the second connection unused, and that must not displace the first.
-        let mut report = timeout(FIRST_REPORT_DEADLINE, self.next_report()).await??;
-        sessions.tell(|| Input::Connected(id, Box::new(admitted.identity.clone()))).await;
+        match &admitted.for_keys {
+            // Boxed, since every other session's task would otherwise keep room for it.
+            Some(places) => Box::pin(self.carry_requests(admitted, places)).await,
+            None => self.carry_reports(admitted).await,
+        }
+    }
+
+    /// The rules hear of a connection only with its first frame. An agent that reaches this replica by two
+    /// addresses drops the second connection unused, and that must not displace the first.
+    async fn first_frame<T: DeserializeOwned>(&mut self, admitted: &Admitted) -> io::Result<T> {
+        let frame = timeout(FIRST_REPORT_DEADLINE, self.next_frame()).await??;
+        tell(self.inputs, || Input::Connected(self.id, Box::new(admitted.identity.clone()))).await;
+        Ok(frame)
+    }
+
+    async fn carry_requests(&mut self, admitted: &Admitted, places: &KeyPlaces) -> io::Result<Infallible> {
+        let (id, inputs) = (self.id, self.inputs);
+        self.connection.enlarge_for_keys()?;
+        let mut requests: Vec<Request> = self.first_frame(admitted).await.map_err(without_keys)?;
+        loop {
+            if matches!(requests.first(), Some(Request::Beat(beat)) if beat.binding != Binding::default()) {
+                admitted.protect(true);
+            }
+            self.send_during(pin!(async {
+                let _turns = (places.pod.shared.lock().await, places.namespace.shared.lock().await);
+                tell(inputs, || Input::Requests(id, requests)).await;
+            }))
+            .await?;
+            // Answers cannot be replaced by later ones, so a member that leaves them unread is not read either.
+            poll_fn(|context| self.send(context)).await?;
+            requests = self.next_frame().await.map_err(without_keys)?;
+        }
+    }
+
+    async fn carry_reports(&mut self, admitted: &Admitted) -> io::Result<Infallible> {
+        let (id, inputs) = (self.id, self.inputs);
+        let mut report: Report = self.first_frame(admitted).await?;
         let pace = Pace::connection();
         loop {
-            // Losing its connection could cost a holder its term, and costs a waiter only its place in the queue.
-            admitted.namespace.protect(matches!(report.stance, Stance::Holding { .. }));
+            admitted.protect(matches!(report.stance, Stance::Holding { .. }));
             self.send_during(pin!(async {
                 let slowed = |limit| admitted.log(limit);
                 let _own = pace.turn(slowed).await;
                 let _pod = admitted.pod.shared.turn(slowed).await;
                 let _namespace = admitted.namespace.shared.turn(slowed).await;
-                sessions.tell(|| Input::Report(id, report)).await;
+                tell(inputs, || Input::Report(id, report)).await;
             }))
             .await?;
             // An agent that has released hangs up next, and its successor should not wait for that to be handled.
             if report.stance == Stance::Idle {
                 tokio::task::yield_now().await;
             }
-            report = self.next_report().await?;
+            report = self.next_frame().await?;
         }
     }
 
-    async fn next_report(&mut self) -> io::Result<Report> {
+    async fn next_frame<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         poll_fn(|context| {
-            self.send(context)?;
+            let _ = self.send(context)?;
             self.connection.poll_receive(context)
         })
         .await
@@ -136,26 +183,38 @@ impl Session<'_> {
 
     async fn send_during(&mut self, mut wait: Pin<&mut impl Future<Output = ()>>) -> io::Result<()> {
         poll_fn(|context| {
-            self.send(context)?;
+            let _ = self.send(context)?;
             wait.as_mut().poll(context).map(Ok)
         })
         .await
     }
 
     /// Sends what the kernel will take. The rest stays in the outbox, where later notices can replace it.
-    fn send(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+    fn send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let wire = &mut self.connection.wire;
         loop {
             let has_mail = self.outbox.has_mail(context.waker())?;
-            if wire.poll_flush(context)?.is_pending() || !has_mail {
-                return Ok(());
+            ready!(wire.poll_flush(context))?;
+            if !has_mail {
+                return Poll::Ready(Ok(()));
             }
             for next in std::iter::from_fn(|| self.outbox.pop()).take(BATCH) {
-                wire.queue(&match next {
-                    Outgoing::Notice(notice) => Message::Notice { notice },
-                    Outgoing::Peers => Message::Peers { peers: self.sessions.peers.lock().clone() },
-                })?;
+                let peers = || self.sessions.peers.lock().clone();
+                match next {
+                    Outgoing::Notice(notice) => wire.queue(&Message::Notice { notice }),
+                    Outgoing::Answer(answer) => wire.queue(&answer),
+                    Outgoing::Peers if self.for_keys => wire.queue(&Answer::Peers(peers())),
+                    Outgoing::Peers => wire.queue(&Message::Peers { peers: peers() }),
+                }?;
+                if wire.backlog() >= FULL_FRAME {
+                    break;
+                }
             }
         }
     }
+}
+
+/// A parser's error can quote the frame, and keys must reach no log.
+fn without_keys(error: io::Error) -> io::Error {
+    if error.kind() == io::ErrorKind::InvalidData { error.kind().into() } else { error }
 }

@@ -6,7 +6,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use nix::sys::socket::MsgFlags;
+use nix::sys::socket::{MsgFlags, setsockopt};
+use nix::{libc, setsockopt_impl, sockopt_impl};
 use socket2::SockRef;
 use tenure_io::wire;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf, Take};
@@ -18,6 +19,18 @@ const BACKLOG: u32 = 4096;
 /// For each direction; the kernel doubles it. Left alone, these buffers grow to megabytes, which count against the
 /// container's memory.
 const KERNEL_BUFFER: u32 = 3 * 1024;
+
+/// The same for keys, to receive and to send. They keep requests flowing across a millisecond of round trip.
+const KERNEL_BUFFERS_FOR_KEYS: (usize, usize) = (32 * 1024, 16 * 1024);
+
+sockopt_impl!(
+    /// The largest window that is offered. A connection inherits a small one from the listener's buffer.
+    WindowClamp,
+    SetOnly,
+    libc::IPPROTO_TCP,
+    libc::TCP_WINDOW_CLAMP,
+    usize
+);
 
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -45,6 +58,13 @@ impl Socket {
     pub fn allow(&mut self, bytes: usize) {
         self.allowance = bytes;
         self.stream.set_limit(bytes as u64);
+    }
+
+    pub fn enlarge_for_keys(&self) -> io::Result<()> {
+        let (socket, (receive, send)) = (SockRef::from(self.stream.get_ref()), KERNEL_BUFFERS_FOR_KEYS);
+        socket.set_recv_buffer_size(receive)?;
+        socket.set_send_buffer_size(send)?;
+        Ok(setsockopt(self.stream.get_ref(), WindowClamp, &receive)?)
     }
 
     /// Keeps the kernel from holding on to unsent bytes after the socket is dropped, when no limit counts it.

@@ -16,6 +16,8 @@ pub const TOKEN_ANNOTATION_PREFIX: &str = "token.tenure.dev/";
 pub const RECORD_ANNOTATION_PREFIX: &str = "term.tenure.dev/";
 /// With the lock's name appended: the annotation that records a member.
 pub const MEMBER_ANNOTATION_PREFIX: &str = "member.tenure.dev/";
+/// With the lock's name appended: the annotation that records the members of a Keys lock.
+pub const KEYS_ANNOTATION_PREFIX: &str = "keys.tenure.dev/";
 /// On a pod: its priority among the candidates of a selector.
 pub const PRIORITY_ANNOTATION: &str = "tenure.dev/priority";
 /// On a holder that is being replaced: the key of a toleration whose only effect is to raise the pod's generation.

@@ -46,6 +46,16 @@ const POD_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-
         "fieldPath": ".podMode",
     },
     {
+        "rule": "self.mode != 'Keys' || self.slots == 1",
+        "message": "slots does not apply to mode Keys: remove it, and take shared holds for many readers",
+        "fieldPath": ".slots",
+    },
+    {
+        "rule": "self.mode != 'Keys' || !self.preempt",
+        "message": "preempt does not apply to mode Keys, whose waiters are served in order: remove it",
+        "fieldPath": ".preempt",
+    },
+    {
         "rule": "!has(self.sharedKey) || (self.mode == 'Agent' && self.slots == 1)",
         "message": "sharedKey needs mode Agent and one slot",
         "fieldPath": ".sharedKey",
@@ -71,14 +81,17 @@ pub struct LockSpec {
     pub selector: Option<Selector>,
     /// `Pod`: the controller holds the lock for an eligible pod, which needs no change.
     /// `Agent`: a process in the pod, such as `tenure run`, asks for the lock and stops the work
-    /// before its lease ends. Cannot be changed.
+    /// before its lease ends.
+    /// `Keys`: processes in the pods lock any keys under this lock, such as `order:123`.
+    /// Cannot be changed.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "self == oldSelf",
         "message": "mode cannot be changed: delete the lock and create it again",
     }]))]
     pub mode: Mode,
-    /// How long a term outlasts its last renewal. A running term keeps the lease it was granted with.
+    /// How long a term, or a member's holds, outlast their last renewal. A running term or member keeps the lease
+    /// that it began with.
     #[serde(default = "default_lease_seconds")]
     #[schemars(range(min = 1, max = MAX_LEASE_SECONDS), extend("format" = "int32"))]
     pub lease_duration_seconds: u32,
@@ -88,7 +101,7 @@ pub struct LockSpec {
     /// Lets a candidate of strictly higher priority displace a holder, by a planned handover.
     #[serde(default)]
     pub preempt: bool,
-    /// Ends the running terms and grants no others.
+    /// Ends the running terms and grants no others. In mode `Keys`, holds go on and no new ones are granted.
     #[serde(default)]
     pub suspend: bool,
     /// How many pods may hold the lock at once, each in a numbered slot.
@@ -135,6 +148,8 @@ pub enum Mode {
     Pod,
     /// An agent in the pod, by its heartbeats.
     Agent,
+    /// The same, for any number of holds on keys.
+    Keys,
 }
 
 /// Settings for mode `Pod`.

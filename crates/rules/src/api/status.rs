@@ -28,7 +28,8 @@ pub struct LockStatus {
     /// The terms that have not ended, by slot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub terms: Vec<TermStatus>,
-    /// In mode `Agent`, the agents that can be granted the lock before this status says so.
+    /// In mode `Agent`, the agents that can be granted the lock before this status says so. In mode `Keys`, the
+    /// processes that may hold keys.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberStatus>,
     /// Present while the annotation `tenure.dev/handover` holds a request that was refused.
@@ -97,7 +98,7 @@ pub struct TermStatus {
     pub orphaned: bool,
 }
 
-/// An agent that can be granted the lock ahead of status.
+/// An agent that can be granted the lock, or keys under it, ahead of status.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberStatus {

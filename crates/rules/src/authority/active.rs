@@ -1,14 +1,16 @@
 //! The active's side: renewing the Lease, extending its authority by pledges, and issuing tokens.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use tenure_protocol::{Epoch, Moment, Token, rule};
 
 use super::contacts::Contacts;
+use super::hold_tokens::HoldTokens;
 use super::quarantine::RunningQuarantine;
 use super::{AUTHORITY, LONGEST_AUTHORITY};
-use crate::lease::{TOKEN_RESERVE, ceiling_above, enlist};
+use crate::lease::{ceiling_above, enlist, token_by_the_clock};
 use crate::time::outlast;
 use crate::{LeaseRecord, Note, Now, Peer, Pledge};
 
@@ -54,6 +56,9 @@ pub struct Active {
     /// For each standby, when it was first listed.
     listed: BTreeMap<String, Moment>,
     last_token: Token,
+    hold_tokens: HoldTokens,
+    /// Since when its predecessors had followed each other in plain sight, unless it has had a gap since.
+    inherited_line: Option<Moment>,
     /// The standbys that have applied through the board.
     applicants: Vec<Peer>,
     quarantine: RunningQuarantine,
@@ -91,6 +96,8 @@ impl Active {
             pledged: BTreeMap::new(),
             listed: BTreeMap::new(),
             last_token: epoch.base(),
+            hold_tokens: HoldTokens::default(),
+            inherited_line: (!takeover.unbroken.is_zero()).then(|| now - takeover.unbroken),
             applicants: Vec::new(),
             quarantine,
             held_back_until,
@@ -116,8 +123,27 @@ impl Active {
         self.unsettled.as_ref().map_or(&[], |(next, _)| &next.standbys)
     }
 
+    /// The highest token that it has issued, to a term or to a hold.
     pub fn last_token(&self) -> Token {
-        self.last_token
+        self.hold_tokens.last().map_or(self.last_token, |last| last.max(self.last_token))
+    }
+
+    /// `None` once it is to exit, since its yield names its last token.
+    pub fn hold_tokens(&self, now: Now, stored: &LeaseRecord) -> Option<RangeInclusive<Token>> {
+        let standbys = stored.standbys.iter().chain(self.next_standbys());
+        let ceiling = stored
+            .ceiling
+            .filter(|_| rule!("leaving-active-grants-no-hold", self.leave.is_none(), without = true))?;
+        Some(self.hold_tokens.available(now, self.epoch.base(), ceiling, standbys))
+    }
+
+    pub fn used_hold_token(&mut self, token: Token) {
+        self.hold_tokens.used(token);
+    }
+
+    /// Where its own line of actives begins, if it has inherited none.
+    pub fn unbroken_since(&self, alone_since: Moment) -> Moment {
+        self.inherited_line.unwrap_or(alone_since.max(self.held_back_until.unwrap_or(Moment::LONG_AGO)))
     }
 
     /// `None` while an earlier active may still be writing, so that no list could be trusted.
@@ -185,8 +211,11 @@ impl Active {
             )
     }
 
-    pub fn pledge_request(&self, now: Moment) -> Pledge {
-        Pledge { epoch: self.epoch, sent: now, authority: AUTHORITY }
+    pub fn pledge_request(&self, now: Now) -> Pledge {
+        // A ceiling would put the tokens of a successor ahead of the clock, so it waits until a renewal is overdue.
+        let is_overdue = now.moment >= self.renewal_due() + RENEW_INTERVAL;
+        let ceiling = self.hold_tokens.wanted_ceiling(now).filter(|_| is_overdue);
+        Pledge { epoch: self.epoch, sent: now.moment, authority: AUTHORITY, ceiling }
     }
 
     pub fn read_pledges(&mut self, now: Moment, notes: &[Note]) {
@@ -196,6 +225,9 @@ impl Active {
                 continue;
             };
             self.applicants.extend(note.applicant.clone().filter(|_| now < pledge.sent + AUTHORITY));
+            if let Some(ceiling) = pledge.ceiling {
+                self.hold_tokens.pledged(&note.from, ceiling);
+            }
             if self.pledged.get(&note.from) < Some(&pledge.sent) {
                 self.pledged.insert(
                     note.from.clone(),
@@ -204,6 +236,7 @@ impl Active {
             }
         }
         self.pledged.retain(|_, sent| now.since(*sent) < STANDBY_SILENCE);
+        self.hold_tokens.keep_only(|standby| self.pledged.contains_key(standby));
     }
 
     pub fn watch_lost(&mut self) {
@@ -247,6 +280,7 @@ impl Active {
         // A successor may have come and gone, and a restore of etcd may have wiped out every sign of it.
         if rule!("lapsed-active-waits-as-a-new-one", self.ran_out) && sent > self.renewed + self.authority {
             (self.since, self.breaks) = (now, self.breaks + 1);
+            rule!("gap-in-authority-breaks-the-line", self.inherited_line = None);
         }
         (self.renewed, self.authority) = (self.renewed.max(sent), authority);
         self.ran_out &= now >= self.leased_until();
@@ -283,7 +317,7 @@ impl Active {
                 (LeaseRecord { authority, ..self.draft_renewal(now.moment, stored, contacts) }, now.moment)
             }
         };
-        renewal.ceiling = renewal.ceiling.max(Some(ceiling_above(self.last_token, now)));
+        renewal.ceiling = renewal.ceiling.max(Some(ceiling_above(self.last_token(), now)));
         self.unsettled = Some((renewal.clone(), first_sent));
         Some(renewal)
     }
@@ -308,8 +342,7 @@ impl Active {
         let counted =
             rule!("token-is-above-the-actives-last", self.last_token.plus(1), without = self.epoch.base());
         let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), without = counted);
-        // The clock runs past the ceiling in an extension, or when it steps.
-        counted.max(ceiling.map_or(by_clock, |ceiling| by_clock.min(ceiling.plus(-TOKEN_RESERVE))))
+        token_by_the_clock(counted, by_clock, ceiling)
     }
 
     /// Takes the token of a grant. Returns false once the ceiling is reached, since a successor starts above that.

@@ -19,6 +19,8 @@ pub struct KnownLease {
     confirmed_at: Option<Moment>,
     /// The API server has been lost since the version last changed, so etcd may have been restored.
     may_be_restored: bool,
+    /// The renewals that it has seen since the API server was last lost.
+    renewals_followed: u8,
     /// A renewal that came back when etcd was restored.
     restored: Option<Renewal>,
     // These three outlive a deleted Lease.
@@ -102,7 +104,13 @@ impl KnownLease {
     }
 
     pub fn doubt(&mut self) {
-        (self.confirmed_at, self.may_be_restored) = (None, true);
+        (self.confirmed_at, self.may_be_restored, self.renewals_followed) = (None, true, 0);
+    }
+
+    /// Whether an active has written the Lease since any restore of etcd. The first renewal that is seen after a
+    /// break may be a backup's.
+    pub fn has_followed_its_active(&self) -> bool {
+        self.renewals_followed >= 2
     }
 
     pub fn is_confirmed_within(&self, now: Moment, span: Duration) -> bool {
@@ -151,8 +159,9 @@ impl KnownLease {
         // A restore can wipe out a renewal whose answer was lost, and its active then makes it again.
         let may_be_repeated = rule!("renewal-can-repeat-after-a-restore", self.may_be_restored);
         self.may_be_restored &= !edited;
-        let renewed = record.as_ref().and_then(renewal_of) != self.record().and_then(renewal_of)
-            || (edited && (record.is_none() || may_be_repeated));
+        let is_another = record.as_ref().and_then(renewal_of) != self.record().and_then(renewal_of);
+        self.renewals_followed = self.renewals_followed.saturating_add(is_another.into());
+        let renewed = is_another || (edited && (record.is_none() || may_be_repeated));
         if self.still_since.is_none() {
             self.still_since =
                 Some(rule!("standstill-counts-from-the-first-read", now, without = Moment::LONG_AGO));

@@ -10,11 +10,13 @@
 //! ├─ Pace          how long the API server takes
 //! ├─ Standby       applies, pledges, challenges and takes over
 //! └─ Active        only on the active: renews, counts pledges and issues tokens
+//!    ├─ HoldTokens         the tokens of holds on keys
 //!    └─ RunningQuarantine  while a predecessor may still be renewing terms
 //! ```
 
 mod active;
 mod contacts;
+mod hold_tokens;
 mod known_lease;
 mod pace;
 mod quarantine;
@@ -23,6 +25,7 @@ mod standby;
 mod tests;
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use active::Active;
@@ -144,6 +147,23 @@ impl Authority {
     /// has wiped from the Lease.
     pub fn alone_since(&self, now: Moment) -> Moment {
         self.active_since(now).max(self.found_at(now))
+    }
+
+    /// Since when each active has followed the last in plain sight. A restore of etcd may have wiped out the members
+    /// that were enrolled before, but none has been renewed since.
+    pub fn unbroken_since(&self, now: Moment) -> Moment {
+        self.active.as_ref().map_or(now, |active| active.unbroken_since(self.alone_since(now)))
+    }
+
+    /// The tokens that holds on keys may get now.
+    pub fn hold_tokens(&self, now: Now) -> Option<RangeInclusive<Token>> {
+        self.active.as_ref()?.hold_tokens(now, self.record()?)
+    }
+
+    pub fn used_hold_token(&mut self, token: Token) {
+        if let Some(active) = &mut self.active {
+            active.used_hold_token(token);
+        }
     }
 
     /// Until when an earlier active may go on renewing the term with this token.
@@ -331,6 +351,7 @@ impl Authority {
         self.posting = false;
         let Some(notes) = notes else { return };
         self.contacts.reached_the_store(now);
+        self.standby.note_ceilings(notes);
         if let Some(active) = &mut self.active {
             active.read_pledges(now, notes);
         } else if self.presence == Presence::Running && self.standby.pledge(now, self.lease.epoch(), notes) {
@@ -346,7 +367,7 @@ impl Authority {
         }
         if !self.posting && now.moment >= self.post_at {
             (self.posting, self.post_at) = (true, now.moment + POST_INTERVAL);
-            let request = self.active.as_ref().map(|active| active.pledge_request(now.moment));
+            let request = self.active.as_ref().map(|active| active.pledge_request(now));
             let pledge = self.standby.last_pledge().filter(|_| request.is_none());
             let sightings = sightings.for_the_board(now.moment);
             let (from, applicant) = (self.me.id.clone(), self.standby.slow_application(&self.lease));
@@ -395,6 +416,7 @@ impl Authority {
     }
 
     fn send_request(&mut self, now: Now, actions: &mut VecDeque<Action>) {
+        let unbroken = now.moment.since(self.unbroken_since(now.moment));
         let step = match (&mut self.active, self.lease.record()) {
             _ if self.presence != Presence::Running => {
                 let last_word = rule!("active-yields-on-shutdown", self.standby.owed_yield(&self.lease));
@@ -406,7 +428,9 @@ impl Authority {
             }
             (Some(active), Some(record)) => {
                 let renewal = active.renewal(now, record, &self.contacts, self.pace.authority());
-                renewal.map(|renewal| Step::write(LeaseRecord { active: Some(self.me.clone()), ..renewal }))
+                renewal.map(|renewal| {
+                    Step::write(LeaseRecord { active: Some(self.me.clone()), unbroken, ..renewal })
+                })
             }
             (Some(_), None) => None,
             (None, _) => self.standby.step(now.moment, &self.lease, &self.contacts),

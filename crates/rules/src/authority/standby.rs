@@ -36,6 +36,8 @@ pub struct Standby {
     pledged_until: Moment,
     /// The requests for a pledge that were on the board when it was last read. Dead replicas leave theirs behind.
     seen: Vec<Pledge>,
+    /// The highest ceiling that any active has asked for on the board.
+    asked_ceiling: Option<Token>,
     /// A takeover has been sent, and may yet be applied.
     taking_over: bool,
     read_at: Option<Moment>,
@@ -63,6 +65,7 @@ impl Standby {
             last_pledge: None,
             pledged_until: Moment::LONG_AGO,
             seen: Vec::new(),
+            asked_ceiling: None,
             taking_over: false,
             read_at: None,
             challenged_at: None,
@@ -98,6 +101,12 @@ impl Standby {
         if change == Some(Change::Renewed) {
             (self.challenged_at, self.withhold_until) = (None, None);
         }
+    }
+
+    /// It counts those that it has not pledged too, since the standbys that did may be lost with their active.
+    pub fn note_ceilings(&mut self, notes: &[Note]) {
+        let pledges = notes.iter().flat_map(|note| note.request.into_iter().chain(note.pledge));
+        self.asked_ceiling = pledges.map(|it| it.ceiling).fold(self.asked_ceiling, Option::max);
     }
 
     /// Answers a request for a pledge that it has not answered yet, if it may. Returns whether it did.
@@ -264,7 +273,9 @@ impl Standby {
 
     fn takeover(&self, now: Now, lease: &KnownLease, contacts: &Contacts) -> LeaseRecord {
         let last = lease.record();
-        let above_ceiling = rule!("successor-starts-above-the-ceiling", lease.ceiling().map(|it| it.plus(1)));
+        let ceiling =
+            lease.ceiling().max(rule!("successor-starts-above-a-pledged-ceiling", self.asked_ceiling));
+        let above_ceiling = rule!("successor-starts-above-the-ceiling", ceiling.map(|it| it.plus(1)));
         let by_clock = rule!("epoch-follows-the-wall-clock", now.as_token(), without = Token::FIRST);
         let epoch = Epoch::with_base(above_ceiling.unwrap_or(Token::FIRST).max(by_clock));
 
@@ -283,6 +294,10 @@ impl Standby {
                     .collect(),
             }
         }));
+        let is_in_plain_sight = lease.lists(&self.me) && lease.has_followed_its_active();
+        let followed = last.filter(|_| {
+            rule!("only-a-watchful-standby-continues-the-line", is_in_plain_sight, without = true)
+        });
         let mut standbys = Vec::new();
         let others = last.into_iter().flat_map(|record| record.standbys.iter().chain(&record.applicants));
         enlist(&mut standbys, others.filter(|peer| peer.id != self.me.id).cloned());
@@ -300,6 +315,7 @@ impl Standby {
             challenge: None,
             quarantine: None,
             predecessors: Vec::new(),
+            unbroken: followed.map_or_default(|record| record.unbroken),
         }
         .with_predecessors(predecessors)
     }

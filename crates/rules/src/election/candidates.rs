@@ -96,6 +96,7 @@ impl<'a> Ranking<'a> {
         let (pods, now, next_token) = (cx.pods, cx.now.moment, slots.next_token(cx));
         let all: Box<dyn Iterator<Item = Eligible<'a>>> = match spec.mode {
             Mode::Pod => Box::new(candidates.pods(cx, spec).map(|pod| Eligible { pod, waiter: None })),
+            Mode::Keys => Box::new(std::iter::empty()),
             Mode::Agent => Box::new(
                 (sessions.waiters())
                     .filter(move |waiter| !waiter.is_silent(now) && !waiter.has_finished(next_token))

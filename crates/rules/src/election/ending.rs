@@ -113,7 +113,7 @@ fn has_finished(pod: &Pod) -> bool {
 pub struct Suspect<'a> {
     pub pod: Option<&'a Pod>,
     pub node: Option<&'a NodeName>,
-    pub session: Option<&'a Session>,
+    pub is_connected: bool,
     pub lease: Duration,
     /// Tells whether a quarantine covers it.
     pub token: Token,
@@ -121,12 +121,12 @@ pub struct Suspect<'a> {
 
 /// The proofs that need no word from the agent.
 pub fn silent_agent_has_stopped(cx: &mut Context, agent: &mut AgentHolder, suspect: &Suspect) -> Finding {
-    let (now, &Suspect { pod, node, session, lease, token }) = (cx.now.moment, suspect);
+    let (now, &Suspect { pod, node, is_connected, lease, token }) = (cx.now.moment, suspect);
     let container_has_ended = pod.map(|pod| &pod.terminated_agents).is_some_and(|named| {
         rule!("proof-names-the-agent", named.contains(agent.id()), without = !named.is_empty())
     });
     // An agent that is still connected has outlived its pod's containers, and is told to stop instead.
-    let is_gone = rule!("connected-agent-outlives-a-finished-pod", session.is_none(), without = true);
+    let is_gone = rule!("connected-agent-outlives-a-finished-pod", !is_connected, without = true);
     if container_has_ended || (is_gone && (pod.is_some_and(has_finished) || agent.is_out_of_service())) {
         return Finding::Yes(Cause::Terminated);
     }
@@ -137,7 +137,7 @@ pub fn silent_agent_has_stopped(cx: &mut Context, agent: &mut AgentHolder, suspe
     if let Some(until) = cx.quarantined_until(token) {
         agent.inherits_until(until + lease);
     }
-    if session.is_some() {
+    if is_connected {
         agent.declare_dead(false);
     }
     match node.filter(|_| agent.is_only_quarantined(now)) {
@@ -181,7 +181,11 @@ fn agent_has_stopped(cx: &mut Context, term: &mut Term, session: Option<&Session
     if will_never_be_told {
         return Finding::Yes(Cause::Released);
     }
-    silent_agent_has_stopped(cx, agent, &Suspect { pod, node: node.as_ref(), session, lease, token })
+    silent_agent_has_stopped(
+        cx,
+        agent,
+        &Suspect { pod, node: node.as_ref(), is_connected: session.is_some(), lease, token },
+    )
 }
 
 /// For a Pod-mode term that is ending: whether its pod can no longer believe that it leads.

@@ -5,13 +5,14 @@
 
 use tenure_protocol::{AgentId, PodName, PodUid, rule};
 
+use super::keys::Keys;
 use super::members::Members;
 use super::refusals::Refusals;
 use super::sessions::Sessions;
 use super::slots::Slots;
 use super::term::Term;
-use crate::api::RefusedRequest;
 use crate::api::names::{RELEASE_ANNOTATION, Release};
+use crate::api::{Mode, RefusedRequest};
 use crate::context::Context;
 use crate::{Lock, News};
 
@@ -44,13 +45,17 @@ impl Forcing {
         lock: &Lock,
         sessions: &Sessions,
         slots: &mut Slots,
-        members: &mut Members,
+        (members, keys): (&mut Members, Option<&mut Keys>),
     ) {
         let Some(request) = self.refusals.open(lock.release.as_ref(), lock.status.refused_release.as_ref())
         else {
             return;
         };
-        match force(cx, request, sessions, slots, members) {
+        let outcome = match keys.filter(|_| lock.spec.mode == Mode::Keys) {
+            Some(keys) => force_key_members(request, keys),
+            None => force(cx, request, sessions, slots, members),
+        };
+        match outcome {
             Ok(Some(release)) if self.announced.as_deref() != Some(&release) => {
                 let message = format!(
                     "an operator has declared pod {} dead, so the lock moves on without proof, within one lease",
@@ -104,4 +109,23 @@ fn force(
         .chain(members.suspect_mut(pod, agent))
         .for_each(|it| it.declare_dead(true));
     Ok(Some(release))
+}
+
+/// A pod's members often share their binding. The word is for those of them that are not heard.
+fn force_key_members(request: &str, keys: &mut Keys) -> Result<Option<Release>, Refusal> {
+    let release = Release::parse(request).ok_or(Refusal::Malformed)?;
+    let mut named = keys.roster().status();
+    named.retain(|it| it.binding.as_token() == release.number && it.pod == release.pod);
+    let mut any_is_silent = false;
+    for member in &named {
+        if let Some((promises, false)) = keys.promises_to(&member.pod_uid, &member.agent) {
+            promises.declare_dead(true);
+            any_is_silent = true;
+        }
+    }
+    match (named.is_empty(), any_is_silent) {
+        (true, _) => Ok(None),
+        (false, true) => Ok(Some(release)),
+        (false, false) => Err(Refusal::StillHeard(release.pod)),
+    }
 }

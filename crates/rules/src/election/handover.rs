@@ -87,7 +87,7 @@ fn check_successor(
     let Some(successor) = ranking.best(cx, wanted).map(|best| best.pod) else {
         let needs = match spec.mode {
             Mode::Pod => spec.pod_mode.unwrap_or_default().eligibility.to_string(),
-            Mode::Agent => "waiting with a connected agent".to_owned(),
+            Mode::Agent | Mode::Keys => "waiting with a connected agent".to_owned(),
         };
         return Err(match to.map(|name| (name.clone(), cx.pods.get(name))) {
             None => Refusal::NoSuccessor { needs },

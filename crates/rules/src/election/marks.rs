@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tenure_protocol::{Moment, PodName, PodUid, rule};
 
+use super::keys::Roster;
 use super::members::Members;
 use super::orphans::is_left_to_another;
 use super::permits::Permits;
@@ -78,6 +79,12 @@ impl Marks {
         self.writes.iter().find_map(|write| Some((&write.pod, write.refusal.as_deref()?)))
     }
 
+    /// Whether writes to this pod are refused, or keep timing out.
+    pub fn cannot_write_to(&self, pod: &PodUid) -> bool {
+        let fails = |write: &Write| write.refusal.is_some() || write.unanswered >= TRIES_BEFORE_COMPLAINING;
+        self.writes.iter().any(|write| write.uid == *pod && fails(write))
+    }
+
     /// A pod to which writes keep timing out.
     pub fn hung(&self) -> Option<&PodName> {
         self.writes.iter().find(|write| write.unanswered >= TRIES_BEFORE_COMPLAINING).map(|write| &write.pod)
@@ -112,13 +119,14 @@ impl Marks {
         cx: &mut Context,
         lock: Option<&Lock>,
         slots: &mut Slots,
-        members: &Members,
+        (members, roster): (&Members, Option<&Roster>),
         permits: &mut Permits,
     ) {
         if let Some(until) = self.paused_until.filter(|until| cx.now.moment < *until) {
             return self.timer.set(until);
         }
-        let concerned = self.concerned_pods(cx, slots, members);
+        let concerned =
+            self.concerned_pods(cx, slots, members.pods().chain(roster.into_iter().flat_map(Roster::pods)));
         let labels = LabelsOut::among(cx, lock, &concerned, slots);
         for pod in concerned {
             // A successor would take the record of a term that status does not name for that of a deleted lock.
@@ -129,7 +137,8 @@ impl Marks {
             // An empty mark that is stored stands for an annotation that cannot be read, and is removed too.
             let differs =
                 |mark: &Mark| cx.mark_of(pod) != Some(mark).filter(|mark| **mark != Mark::default());
-            let mark = with_member(cx, lock, pod, members, desired_mark(cx, lock, pod, term, &labels));
+            let mark =
+                with_members(cx, lock, pod, (members, roster), desired_mark(cx, lock, pod, term, &labels));
             let Some(mark) = mark.filter(|mark| nudge || differs(mark)) else {
                 self.drop_needless_write(&pod.uid);
                 continue;
@@ -157,9 +166,13 @@ impl Marks {
         }
     }
 
-    fn concerned_pods<'a>(&self, cx: &Context<'a>, slots: &Slots, members: &Members) -> Vec<&'a Pod> {
-        let others =
-            self.marked.iter().chain(self.writes.iter().map(|write| &write.pod)).chain(members.pods());
+    fn concerned_pods<'a, 'b>(
+        &'b self,
+        cx: &Context<'a>,
+        slots: &Slots,
+        of_members: impl Iterator<Item = &'b PodName>,
+    ) -> Vec<&'a Pod> {
+        let others = self.marked.iter().chain(self.writes.iter().map(|write| &write.pod)).chain(of_members);
         let holders = slots.occupants().filter_map(|term| term.pod(cx));
         let mut pods: Vec<&Pod> = holders.chain(others.filter_map(|name| cx.pods.get(name))).collect();
         pods.sort_by_key(|pod| &pod.name);
@@ -259,20 +272,22 @@ impl<'a> LabelsOut<'a> {
     }
 }
 
-/// Adds the member's record to what the pod is to carry for its term.
-fn with_member(
+/// Adds the members' records to what the pod is to carry for its term.
+fn with_members(
     cx: &Context,
     lock: Option<&Lock>,
     pod: &Pod,
-    members: &Members,
+    (members, roster): (&Members, Option<&Roster>),
     for_term: Option<Mark>,
 ) -> Option<Mark> {
     let (stored, member) = (cx.mark_of(pod), members.record_for(cx, lock, pod));
-    let is_unchanged = stored.and_then(|mark| mark.member.as_ref()) == member.as_ref();
+    let key_members = roster.map_or_default(|roster| roster.records_for(cx, pod));
+    let is_unchanged = stored.and_then(|mark| mark.member.as_ref()) == member.as_ref()
+        && stored.map_or(&[][..], |mark| &mark.key_members) == &*key_members;
     if for_term.is_none() && (is_unchanged || is_left_to_another(cx, lock, pod)) {
         return None;
     }
-    Some(Mark { member, ..for_term.or_else(|| stored.cloned()).unwrap_or_default() })
+    Some(Mark { member, key_members, ..for_term.or_else(|| stored.cloned()).unwrap_or_default() })
 }
 
 /// What the pod is to carry, given its term; `None` to leave it as it is for now.
@@ -313,6 +328,6 @@ fn desired_mark(
         label: if labelled { Label::Held } else { Label::Absent },
         token: if labelled { annotation } else { TokenAnnotation::Absent },
         record: Some(Box::new(term.record(cx))),
-        member: None,
+        ..Mark::default()
     })
 }

@@ -15,6 +15,7 @@
 //! Witnesses       agents that report a term which Slots lacks
 //! Candidates      who is to hold next
 //! Members         the agents that can be granted a term ahead of status
+//! Keys            in mode Keys: the members and their holds. Of the rest it uses only the parts that write
 //! Handovers       a user's request to move the lock
 //! Forcing         an operator's word that a holder is dead. `refusals` remembers a "no" to either
 //! Preemption      a stronger candidate's wait to take it
@@ -28,6 +29,7 @@ mod ending;
 mod forcing;
 mod grant;
 mod handover;
+mod keys;
 mod marks;
 mod members;
 mod obstacle;
@@ -57,6 +59,7 @@ use candidates::Candidates;
 use forcing::Forcing;
 use grant::{Granter, Parts, StatusTiming};
 use handover::Handovers;
+use keys::Keys;
 use marks::Marks;
 use members::Members;
 use overview::Overview;
@@ -67,6 +70,7 @@ use recall::Recall;
 use sessions::{Sessions, Word};
 use slots::Slots;
 use status_writer::StatusWriter;
+use tenure_protocol::keys::Request;
 use tenure_protocol::{
     Cause, Epoch, LockId, LockName, LockUid, Moment, PodName, PodUid, Report, Token, rule,
 };
@@ -75,12 +79,13 @@ use timer::Timer;
 use waiters::Waiters;
 use witnesses::Witnesses;
 
+use crate::api::Mode;
 use crate::budget::Place;
 use crate::context::Context;
 use crate::pods::NamespacePods;
 use crate::{
-    Action, Identity, KeyOperation, KeyReply, KeyRequest, ListId, Lock, Mark, Outcome, Pod, SessionId,
-    Sighting, StoreFault, WaitId,
+    Action, Census, Identity, KeyOperation, KeyReply, KeyRequest, ListId, Lock, Mark, Outcome, Pod,
+    SessionId, Sighting, StoreFault, WaitId,
 };
 
 /// An agent that drains within this time costs no write for the state `Ending`.
@@ -102,6 +107,7 @@ pub struct Election {
     witnesses: Witnesses,
     candidates: Candidates,
     members: Members,
+    keys: Option<Box<Keys>>,
     handovers: Handovers,
     forcing: Forcing,
     preemption: Preemption,
@@ -138,8 +144,10 @@ impl Election {
         }
         // A namespace that is not watched is never listed, and its waiters still hear that there is no lock.
         if cx.has_authority() && (cx.is_synced || (cx.any_is_synced && lock.is_none())) {
-            let Self { slots, members, granter, marks, witnesses, candidates, writer, .. } = self;
-            let parts = Overview { slots, members, granter, marks, witnesses, candidates, writer };
+            let Self { slots, members, keys, granter, marks, witnesses, candidates, writer, .. } = self;
+            keys.iter_mut().for_each(|keys| keys.inform(cx, lock, marks, writer));
+            let parts =
+                Overview { slots, members, keys: None, granter, marks, witnesses, candidates, writer };
             self.waiters.inform(cx, epoch, lock, &mut self.sessions, &parts);
         }
         self.review_at = self.take_timers();
@@ -149,6 +157,9 @@ impl Election {
     fn serve(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
         // 1. Learn of every term, since each later step takes a slot with no term to be free. Status comes first,
         //    since a record, a member or a witness counts only for a term that status does not explain.
+        if cx.may_decide() {
+            self.marks.forget_outdated_failures(cx);
+        }
         if let Some(lock) = lock {
             self.settle_grant(cx, lock);
             self.slots.adopt_from_status(cx, lock, &self.recall.correct(&lock.status));
@@ -166,7 +177,8 @@ impl Election {
             self.slots.judge(cx, lock);
             self.hand_over_or_preempt(cx, lock);
             if let Some(lock) = lock {
-                self.forcing.review(cx, lock, &self.sessions, &mut self.slots, &mut self.members);
+                let members = (&mut self.members, self.keys.as_deref_mut());
+                self.forcing.review(cx, lock, &self.sessions, &mut self.slots, members);
             }
         } else if self.granter.is_unwritten()
             || (with_members.is_none() && self.granter.written_token().is_none())
@@ -178,7 +190,9 @@ impl Election {
         self.slots.look_for_proof(cx, lock, &self.sessions);
         self.members.look_for_proof(cx, &self.sessions);
         self.promises.answer_holders(cx, &mut self.slots, &self.sessions);
+        self.serve_keys(cx, epoch, lock);
         if cx.may_decide() {
+            self.recall.forget_members();
             self.decide(cx, epoch, lock);
         } else if let Some(lock) = with_members {
             self.hear_witnesses(cx, epoch, Some(lock));
@@ -191,7 +205,6 @@ impl Election {
 
     fn decide(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
         // 4. Free slots, grant them and choose the members before writing status, so that one write covers all.
-        self.marks.forget_outdated_failures(cx);
         self.slots.retire_stopped(cx, lock);
         self.members.dismiss(cx, lock, &self.sessions, &self.slots);
         if let Some(lock) = lock {
@@ -202,7 +215,7 @@ impl Election {
                 self.candidates.warn_of_malformed_priorities(cx, lock);
                 // While writes are short, grants would take every turn, and so keep the lock from needing none.
                 if cx.has_turn && self.members.lacks_a_record(cx, lock) {
-                    self.marks.write(cx, Some(lock), &mut self.slots, &self.members, &mut self.permits);
+                    self.write_marks(cx, Some(lock));
                 }
                 let status = self.grant(cx, lock);
                 self.enrol(cx, epoch, lock);
@@ -213,11 +226,30 @@ impl Election {
         }
 
         // 5. Write to pods last, so that status gets the first permit. No grant waits for these writes.
-        self.marks.write(cx, lock, &mut self.slots, &self.members, &mut self.permits);
+        self.write_marks(cx, lock);
         self.slots.forget_retired(cx, lock, &self.sessions);
-        let status_may_change = self.writer.is_writing() || self.writer.retry().is_failing();
+        let status_may_change = self.writer.may_yet_write();
         self.members
             .forget_those_who_left(cx, lock, |pod| status_may_change || self.marks.is_writing_to(pod));
+    }
+
+    fn write_marks(&mut self, cx: &mut Context, lock: Option<&Lock>) {
+        let members = (&self.members, self.keys.as_deref().map(Keys::roster));
+        self.marks.write(cx, lock, &mut self.slots, members, &mut self.permits);
+    }
+
+    fn serve_keys(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
+        let has_records = |name| {
+            cx.pods.get(name).and_then(|pod| cx.mark_of(pod)).is_some_and(|it| !it.key_members.is_empty())
+        };
+        if lock.is_some_and(|lock| lock.spec.mode == Mode::Keys)
+            || self.marks.marked().iter().any(has_records)
+        {
+            self.keys.get_or_insert_default();
+        }
+        let mut parts =
+            keys::Parts { recalled: self.recall.members(), marks: &self.marks, writer: &mut self.writer };
+        self.keys.iter_mut().for_each(|keys| keys.review(cx, epoch, lock, &mut parts));
     }
 
     fn settle_grant(&mut self, cx: &mut Context, lock: &Lock) {
@@ -242,9 +274,14 @@ impl Election {
     }
 
     fn learn_of_members(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
-        self.members.adopt_listed(cx, lock.map_or(&[], |lock| &lock.status.members), self.recall.members());
+        if lock.is_none_or(|lock| lock.spec.mode != Mode::Keys) {
+            self.members.adopt_listed(
+                cx,
+                lock.map_or(&[], |lock| &lock.status.members),
+                self.recall.members(),
+            );
+        }
         if cx.may_decide() {
-            self.recall.forget_members();
             let marked = self.marks.marked().iter().filter_map(|name| cx.pods.get(name));
             self.members.adopt_recorded(cx, marked.filter(|pod| !orphans::is_left_to_another(cx, lock, pod)));
         }
@@ -307,8 +344,9 @@ impl Election {
         if let Some(due) = self.writer.pause_after(cx.now.moment).filter(|_| !is_urgent) {
             return self.writer.timer.set(due);
         }
-        let Self { slots, members, granter, marks, witnesses, candidates, writer, .. } = self;
-        let parts = Overview { slots, members, granter, marks, witnesses, candidates, writer };
+        let Self { slots, members, keys, granter, marks, witnesses, candidates, writer, .. } = self;
+        let parts =
+            Overview { slots, members, keys: keys.as_deref(), granter, marks, witnesses, candidates, writer };
         let transitions = slots.transitions(&self.recall.correct(&lock.status));
         let status = status::desired(
             cx,
@@ -358,7 +396,11 @@ impl Election {
             &mut self.marks.timer,
             &mut self.waiters.timer,
         ];
-        timers.into_iter().filter_map(Timer::take).min()
+        timers
+            .into_iter()
+            .filter_map(Timer::take)
+            .chain(self.keys.as_mut().and_then(|keys| keys.take_timers()))
+            .min()
     }
 
     /// What holds after every review.
@@ -390,6 +432,7 @@ impl Election {
     pub fn stand_down(&mut self, cx: &mut Context) {
         self.slots.clear(cx);
         self.members.clear(cx);
+        self.keys.iter_mut().for_each(|keys| keys.stand_down(cx));
         self.witnesses = Witnesses::default();
         self.marks.forget_failures();
         self.forget_plans();
@@ -422,6 +465,7 @@ impl Election {
             && self.sessions.is_empty()
             && self.slots.all().next().is_none()
             && self.members.is_empty()
+            && self.keys.as_ref().is_none_or(|keys| keys.is_vacant())
             && self.permits.is_idle()
             && self.promises.is_idle()
             && self.deadlines().iter().all(|(_, due)| due.is_none())
@@ -429,7 +473,9 @@ impl Election {
 
     /// Whether a successor would find less in status, or more to wait for, than is so.
     pub fn is_unsettled(&self) -> bool {
-        self.members.has_leftovers() || self.lock().is_some_and(|lock| self.slots.is_ahead_of(&lock.status))
+        self.members.has_leftovers()
+            || self.keys.as_ref().is_some_and(|keys| keys.roster().has_leftovers())
+            || self.lock().is_some_and(|lock| self.slots.is_ahead_of(&lock.status))
     }
 
     /// The highest token or binding that status or a pod's record shows.
@@ -437,9 +483,16 @@ impl Election {
         let marks = self.marks.marked().iter().filter_map(|pod| pods.get(pod)?.mark(name));
         let recorded = |mark: &Mark| {
             let term = mark.record.as_ref().and_then(|record| record.token);
-            term.max(mark.member.as_ref().map(|member| member.binding.as_token()))
+            let members = mark.member.as_deref().into_iter().chain(&mark.key_members);
+            term.max(members.map(|member| member.binding.as_token()).max())
         };
-        marks.map(recorded).fold(self.slots.highest_token().max(self.members.highest_token()), Option::max)
+        let listed = self
+            .lock()
+            .into_iter()
+            .filter(|lock| lock.spec.mode == Mode::Keys)
+            .flat_map(|lock| &lock.status.members);
+        let known = self.slots.highest_token().max(self.members.highest_token());
+        marks.map(recorded).chain(listed.map(|it| Some(it.binding.as_token()))).fold(known, Option::max)
     }
 
     /// This session's report of a term that the stored status does not name.
@@ -480,12 +533,27 @@ impl Election {
 
     /// Returns the connection that this one replaces.
     pub fn connect(&mut self, session: SessionId, identity: Identity) -> Option<SessionId> {
-        self.sessions.connect(session, identity)
+        if identity.keys {
+            self.keys.get_or_insert_default().connect(session, identity)
+        } else {
+            self.sessions.connect(session, identity)
+        }
     }
 
     pub fn disconnect(&mut self, cx: &mut Context, session: SessionId) {
         self.sessions.disconnect(session);
+        self.keys.iter_mut().for_each(|keys| keys.disconnect(session));
         self.review_soon(cx);
+    }
+
+    pub fn requests(&mut self, cx: &mut Context, session: SessionId, requests: Vec<Request>) {
+        if self.keys.as_mut().is_some_and(|keys| keys.handle(cx, self.lock.as_deref(), session, requests)) {
+            self.review_soon(cx);
+        }
+    }
+
+    pub fn count_keys(&self, census: &mut Census) {
+        self.keys.iter().for_each(|keys| keys.count(census));
     }
 
     pub fn report(&mut self, cx: &mut Context, session: SessionId, report: Report) {
@@ -501,7 +569,8 @@ impl Election {
 
     /// For news that no holder waits for.
     pub fn review_soon(&mut self, cx: &mut Context) {
-        if self.sessions.len() <= CROWD || cx.epoch.is_none() {
+        let connections = self.sessions.len() + self.keys.as_ref().map_or(0, |keys| keys.connections());
+        if connections <= CROWD || cx.epoch.is_none() {
             return self.review(cx);
         }
         let soon = cx.now.moment + CROWD_REVIEW_DELAY;
@@ -540,6 +609,7 @@ impl Election {
     pub fn node_seen(&mut self, cx: &mut Context, wait: WaitId) {
         self.slots.node_seen(cx.now.moment, wait);
         self.members.suspects_mut().for_each(|agent| agent.node_seen(wait));
+        self.keys.iter_mut().for_each(|keys| keys.node_seen(wait));
         self.review(cx);
     }
 
@@ -577,7 +647,8 @@ impl Election {
 fn unknown_terms_end(cx: &Context, lock: &Lock) -> Moment {
     let now = cx.now.moment;
     // A new process gives the witnesses of lost terms time to find it.
-    let found_at = cx.authority.found_at(now);
+    // Keys have a wait of their own, which a successor inherits.
+    let found_at = if lock.spec.mode == Mode::Keys { now } else { cx.authority.found_at(now) };
     // A lock with no status may replace a deleted one, which left a term that no pod records.
     if now >= found_at && rule!("new-active-waits-on-a-new-lock", lock.status.installation.is_none()) {
         cx.authority.active_since(now) + UNRECORDED_PROMISE

@@ -1,5 +1,6 @@
 //! What can keep a lock from being granted, and the words for it.
 
+use tenure_protocol::keys::limits::{MEMBERS_IN_A_POD, MEMBERS_OF_A_LOCK};
 use tenure_protocol::{ObstacleKind, PodName};
 
 use crate::api::{Reason, names};
@@ -10,12 +11,17 @@ pub const FORBIDDEN_KEY: &str = "this installation does not allow this sharedKey
     of it to the chart value sharedKeys. Tenure's own keys are never allowed";
 pub const SUSPENDED: &str = "spec.suspend is set: unset it to grant the lock again";
 
-/// What keeps one waiter from a term.
+pub const LOST_MEMBERS: &str = "the controller has been interrupted, or has just started, and cannot rule out members \
+    that status has lost: it grants keys once their lease has run out";
+
+/// What keeps one waiter from a term, or one member from new holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     NoLock,
     OtherInstallation,
     PodMode,
+    KeysMode,
+    NotKeysMode,
     ForbiddenKey,
     PodGone,
     NotCandidate,
@@ -23,6 +29,10 @@ pub enum Obstacle {
     Suspended,
     Held,
     MemberInDoubt,
+    LostMembers,
+    TooManyMembers,
+    TooManyMembersInAPod,
+    Unrecorded,
     ApiUnavailable,
     Key(KeyObstacle),
 }
@@ -48,7 +58,7 @@ impl Obstacle {
             Self::NoLock => (
                 NoSuchLock,
                 format!(
-                    "there is no lock {lock}: check the name, apply a DistributedLock with mode: Agent, \
+                    "there is no lock {lock}: check the name, apply a DistributedLock with mode: Agent or Keys, \
                      and make sure that the controller watches this namespace"
                 ),
             ),
@@ -60,6 +70,35 @@ impl Obstacle {
                 Refused,
                 format!(
                     "lock {lock} is in mode Pod: check the name, or delete it and create it again with mode: Agent"
+                ),
+            ),
+            Self::KeysMode => (
+                Refused,
+                format!("lock {lock} is in mode Keys: name a key, with --key or the client's `keys`"),
+            ),
+            Self::NotKeysMode => (
+                Refused,
+                format!("lock {lock} has no keys: ask for it without one, or use a lock with mode: Keys"),
+            ),
+            Self::LostMembers => (Unavailable, format!("lock {lock} must wait: {LOST_MEMBERS}")),
+            Self::TooManyMembers => (
+                Refused,
+                format!(
+                    "lock {lock} is at its limit of {MEMBERS_OF_A_LOCK} members: share one client in each process"
+                ),
+            ),
+            Self::TooManyMembersInAPod => (
+                Refused,
+                format!(
+                    "pod {pod} is at its limit of {MEMBERS_IN_A_POD} members of lock {lock}: share one client in each \
+                     process"
+                ),
+            ),
+            Self::Unrecorded => (
+                Unavailable,
+                format!(
+                    "the controller cannot record a member on pod {pod}: see `tenure status {} -n {}`",
+                    lock.name, lock.namespace
                 ),
             ),
             Self::ForbiddenKey => (Refused, format!("lock {lock}: {FORBIDDEN_KEY}")),

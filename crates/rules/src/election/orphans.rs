@@ -84,8 +84,10 @@ fn stray_record(cx: &Context, lock: Option<&Lock>, pod: &Pod) -> Record {
 
 /// Where no lock says who serves it, a mark is for the installation that wrote it to clear.
 pub fn is_left_to_another(cx: &Context, lock: Option<&Lock>, pod: &Pod) -> bool {
-    let Some(Mark { record, member, .. }) = cx.mark_of(pod).filter(|_| lock.is_none()) else { return false };
-    let mut writers =
-        record.iter().map(|it| &it.installation).chain(member.iter().map(|it| &it.installation));
+    let Some(Mark { record, member, key_members, .. }) = cx.mark_of(pod).filter(|_| lock.is_none()) else {
+        return false;
+    };
+    let members = member.as_deref().into_iter().chain(key_members);
+    let mut writers = record.iter().map(|it| &it.installation).chain(members.map(|it| &it.installation));
     writers.any(|writer| cx.is_another(writer))
 }

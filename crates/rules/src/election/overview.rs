@@ -2,6 +2,7 @@
 
 use super::candidates::Candidates;
 use super::grant::Granter;
+use super::keys::Keys;
 use super::marks::Marks;
 use super::members::Members;
 use super::slots::Slots;
@@ -11,6 +12,7 @@ use super::witnesses::Witnesses;
 pub struct Overview<'a> {
     pub slots: &'a Slots,
     pub members: &'a Members,
+    pub keys: Option<&'a Keys>,
     pub granter: &'a Granter,
     pub marks: &'a Marks,
     pub witnesses: &'a Witnesses,

@@ -30,11 +30,11 @@ impl Promises {
         for term in slots.running_mut() {
             let Some(session) = term.session(sessions) else { continue };
             let Some(heard) = session.heard() else { continue };
-            if term.agent().is_some_and(|agent| agent.awaits_answer(heard.report))
+            if term.agent().is_some_and(|agent| agent.awaits_answer_to(heard.report.sent))
                 && self.answer(cx, term, session, heard)
                 && let Some(agent) = term.agent_mut()
             {
-                agent.answered(heard.report);
+                agent.answered_up_to(heard.report.sent);
             }
         }
     }

@@ -2,10 +2,10 @@
 
 use tenure_protocol::{Moment, PodName};
 
-use super::members::Member;
-use super::obstacle::{FORBIDDEN_KEY, KeyObstacle, SUSPENDED};
+use super::keys::Keys;
+use super::obstacle::{FORBIDDEN_KEY, KeyObstacle, LOST_MEMBERS, Obstacle, SUSPENDED};
 use super::overview::Overview;
-use super::term::{PodHolder, Term};
+use super::term::{AgentHolder, PodHolder, Term};
 use crate::api::{
     Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Mode, Reason, RefusedRequest,
 };
@@ -30,9 +30,13 @@ pub fn desired(
     let token = terms.first().map_or(highest, |term| term.token());
 
     let not_ready = why_not_ready(cx, lock, parts);
-    let held = holders(cx, lock, &terms)
-        .or_else(|| not_ready.clone())
-        .unwrap_or_else(|| why_not_held(cx, lock, parts));
+    let keys = parts.keys.filter(|_| lock.spec.mode == Mode::Keys);
+    let held = match keys {
+        Some(keys) => state_of_keys(cx, lock, parts, keys),
+        None => holders(cx, lock, &terms)
+            .or_else(|| not_ready.clone())
+            .unwrap_or_else(|| why_not_held(cx, lock, parts)),
+    };
     let served = || (held.0, "the controller serves this lock".to_owned());
     LockStatus {
         holder: terms.first().map(|term| term.pod_name().clone()),
@@ -41,7 +45,7 @@ pub fn desired(
         transitions: transitions.saturating_add(granting.is_some().into()),
         installation: Some(cx.settings.installation.clone()),
         terms: terms.iter().filter_map(|term| term.status()).collect(),
-        members: parts.members.status(),
+        members: keys.map_or_else(|| parts.members.status(), |keys| keys.roster().status()),
         refused_handover: refused_handover.cloned(),
         refused_release: refused_release.cloned(),
         observed_generation: lock.generation,
@@ -105,7 +109,10 @@ fn why_not_ready(cx: &Context, lock: &Lock, parts: &Overview) -> Option<(Reason,
         return Some((Reason::Forbidden, message));
     }
     let has_no_room = |pod: &&Pod| pod.is_full && cx.mark_of(pod).is_none();
-    if let Some(pod) = parts.slots.occupants().filter_map(|term| term.pod(cx)).find(has_no_room) {
+    let of_members = parts.keys.into_iter().flat_map(|keys| keys.roster().iter()).filter_map(|it| it.pod(cx));
+    if let Some(pod) =
+        parts.slots.occupants().filter_map(|term| term.pod(cx)).chain(of_members).find(has_no_room)
+    {
         let message = format!(
             "pod {} cannot be labelled, as its annotations are full: remove some, or spread its locks over more pods",
             pod.name
@@ -120,7 +127,7 @@ fn why_not_held(cx: &Context, lock: &Lock, parts: &Overview) -> (Reason, String)
     if let Some(term) = parts.slots.occupants().next() {
         (Reason::AwaitingProof, awaited_proof(cx, term))
     } else if let Some(member) = parts.members.first_in_doubt() {
-        (Reason::AwaitingProof, awaited_member(cx, member))
+        (Reason::AwaitingProof, awaited_member(cx, member.entry(), member.suspect()))
     } else if let Some(pod) = parts.witnesses.first() {
         let message = format!(
             "pod {pod} says that it holds a term that status has lost, as after a restore of etcd. The lock \
@@ -133,6 +140,20 @@ fn why_not_held(cx: &Context, lock: &Lock, parts: &Overview) -> (Reason, String)
         obstacle.describe(cx, Some(lock))
     } else {
         why_nobody_is_eligible(cx, lock, parts)
+    }
+}
+
+/// It says nothing of holds, which change too often, and may be private.
+fn state_of_keys(cx: &Context, lock: &Lock, parts: &Overview, keys: &Keys) -> (Reason, String) {
+    let members = keys.roster().iter().filter(|member| !member.is_joining()).count();
+    match (keys.obstacle(cx, lock), keys.roster().first_in_doubt()) {
+        (Some(Obstacle::Suspended), _) => (Reason::Suspended, SUSPENDED.to_owned()),
+        (_, Some(member)) => {
+            (Reason::AwaitingProof, awaited_member(cx, member.entry(), Some(&member.promises)))
+        }
+        (Some(Obstacle::LostMembers), _) => (Reason::AwaitingProof, LOST_MEMBERS.to_owned()),
+        _ if members > 0 => (Reason::Granted, format!("keys are granted to the members: {members}")),
+        _ => why_nobody_is_eligible(cx, lock, parts),
     }
 }
 
@@ -153,10 +174,11 @@ fn why_nobody_is_eligible(cx: &Context, lock: &Lock, parts: &Overview) -> (Reaso
         };
         return (Reason::NoCandidates, message);
     }
-    if spec.mode == Mode::Agent {
+    if spec.mode != Mode::Pod {
+        let key = if spec.mode == Mode::Keys { " --key KEY`, or a client" } else { "`" };
         return (
             Reason::Idle,
-            format!("no agent is asking: a candidate must use `tenure run --lock {}`", cx.id.name),
+            format!("no agent is asking: a candidate must use `tenure run --lock {}{key}", cx.id.name),
         );
     }
     let needed = spec.pod_mode.unwrap_or_default().eligibility;
@@ -166,9 +188,9 @@ fn why_nobody_is_eligible(cx: &Context, lock: &Lock, parts: &Overview) -> (Reaso
     (Reason::NoEligibleCandidates, message)
 }
 
-fn awaited_member(cx: &Context, member: &Member) -> String {
-    let MemberStatus { pod, node, .. } = member.entry();
-    let wait = if member.suspect().is_some_and(|agent| agent.is_only_quarantined(cx.now.moment)) {
+fn awaited_member(cx: &Context, member: &MemberStatus, promises: Option<&AgentHolder>) -> String {
+    let MemberStatus { pod, node, .. } = member;
+    let wait = if promises.is_some_and(|agent| agent.is_only_quarantined(cx.now.moment)) {
         quarantined(cx, pod)
     } else {
         "the lock moves on when its agent answers, or within one lease of its silence".to_owned()

@@ -43,6 +43,11 @@ impl StatusWriter {
         self.in_flight.as_ref().is_some_and(|write| write.list == list)
     }
 
+    /// Whether a write is in flight, or one that has failed may yet land.
+    pub fn may_yet_write(&self) -> bool {
+        self.is_writing() || self.retry.is_failing()
+    }
+
     pub fn retry(&self) -> Retry {
         self.retry
     }

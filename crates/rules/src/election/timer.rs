@@ -20,6 +20,13 @@ impl Timer {
         self.0 = Some(self.0.map_or(due, |earlier| earlier.min(due)));
     }
 
+    /// The same, unless `due` has passed.
+    pub fn set_after(&mut self, now: Moment, due: Moment) {
+        if now < due {
+            self.set(due);
+        }
+    }
+
     pub fn take(&mut self) -> Option<Moment> {
         self.0.take()
     }

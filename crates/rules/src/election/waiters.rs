@@ -100,8 +100,10 @@ fn obstacle_of(
     if cx.leaves_to_another(lock) {
         return Some(Obstacle::OtherInstallation);
     }
-    if lock.spec.mode == Mode::Pod {
-        return Some(Obstacle::PodMode);
+    match lock.spec.mode {
+        Mode::Pod => return Some(Obstacle::PodMode),
+        Mode::Keys => return Some(Obstacle::KeysMode),
+        Mode::Agent => {}
     }
     if cx.settings.forbids_key_of(lock) {
         return Some(Obstacle::ForbiddenKey);

@@ -39,7 +39,7 @@ pub async fn check(cluster: &Cluster, setup: &Setup, locks: &[DistributedLock]) 
         Ok(ca) => (judge_expiry(&ca, setup), Some(ca)),
         Err(finding) => (finding, None),
     };
-    let in_use = locks.iter().filter(|lock| lock.spec.mode == Mode::Agent && setup.serves(lock));
+    let in_use = locks.iter().filter(|lock| lock.spec.mode != Mode::Pod && setup.serves(lock));
     let namespaces: BTreeSet<_> = in_use.filter_map(ResourceExt::namespace).collect();
     let copies =
         stream::iter(&namespaces).map(|namespace| check_copy(cluster, setup, namespace, ca.as_ref()));

@@ -94,7 +94,7 @@ impl Patient<'_> {
         let level = match held.reason {
             Reason::Granted | Reason::Idle => return None,
             // As between two runs of a CronJob.
-            Reason::NoCandidates if spec.mode == Mode::Agent => return None,
+            Reason::NoCandidates if spec.mode != Mode::Pod => return None,
             // A key that will never expire must be deleted. Status says so only in its message.
             Reason::HeldExternally if held.message.ends_with("delete the key") => Level::Failure,
             Reason::HeldExternally if spec.shared_key.is_some() => return None,

@@ -75,6 +75,7 @@ impl Lock<'_> {
             Some(_) if self.spec.slots == 1 => (State::Holder, "holds the lock".to_owned()),
             Some(term) => (State::Holder, format!("holds slot {}", term.slot)),
             None if !is_eligible(self.spec, pod) => (State::Ineligible, shortcoming(pod).to_owned()),
+            None if self.spec.mode == Mode::Keys => (State::Eligible, self.membership(pod)),
             None if self.spec.mode == Mode::Agent => (State::Eligible, self.agent_obstacle(pod, priority)),
             None => {
                 (State::Eligible, self.obstacle(pod, priority).unwrap_or("no grant is recorded yet").into())
@@ -85,6 +86,14 @@ impl Lock<'_> {
                 format!("{message}; its {} is not an integer, so it ranks as 0", names::PRIORITY_ANNOTATION);
         }
         Candidate { pod: pod.name.clone(), node: pod.node.clone(), priority, state, message }
+    }
+
+    fn membership(&self, pod: &Pod) -> String {
+        match self.status.members.iter().filter(|member| member.pod_uid == pod.uid).count() {
+            0 => "has no member: none of its processes is asking for keys".to_owned(),
+            1 => "has 1 member".to_owned(),
+            count => format!("has {count} members"),
+        }
     }
 
     /// Only the controller knows which agents are connected.

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tenure_rules::Pod;
 
 use super::candidates::{self, Candidate};
-use crate::api::{DistributedLock, LockStatus, Selector};
+use crate::api::{DistributedLock, LockStatus, Mode, Selector};
 use crate::cli::operator::cluster::{Cluster, Failure};
 use crate::cli::operator::mirror::{self, Mirror};
 use crate::cli::operator::output::{self, Columns, Format, NONE};
@@ -96,6 +96,15 @@ impl Report {
             ]
         });
         text += &section(["SLOT", "HOLDER", "NODE", "TOKEN", "STATE", "AGE"], terms);
+        let members = status.members.iter().filter(|_| self.lock.spec.mode == Mode::Keys).map(|member| {
+            [
+                member.agent.to_string(),
+                member.pod.to_string(),
+                member.node.as_deref().unwrap_or(NONE).to_owned(),
+                format!("{}s", member.lease_duration_seconds),
+            ]
+        });
+        text += &section(["MEMBER", "POD", "NODE", "LEASE"], members);
         let candidates = self.candidates.iter().flatten().map(|candidate| {
             [
                 candidate.pod.to_string(),
@@ -110,8 +119,10 @@ impl Report {
 
     fn summary(&self, status: &LockStatus) -> Result<Vec<(String, String)>> {
         let Self { lock: lock @ DistributedLock { spec, .. }, .. } = self;
-        let mut settings =
-            format!("mode {}, lease {}s, slots {}", spec.mode, spec.lease_duration_seconds, spec.slots);
+        let mut settings = format!("mode {}, lease {}s", spec.mode, spec.lease_duration_seconds);
+        if spec.mode != Mode::Keys {
+            write!(settings, ", slots {}", spec.slots)?;
+        }
         if spec.preempt {
             settings += ", preempt";
         }
@@ -132,7 +143,7 @@ impl Report {
                 format!("{:?} for {age} ({}): {}", it.status, it.reason, it.message),
             );
         }
-        if !status.members.is_empty() {
+        if !status.members.is_empty() && spec.mode != Mode::Keys {
             let pods: Vec<_> = status.members.iter().map(|member| &*member.pod).collect();
             add("Members", format!("{} (their agents can get the lock with no API write)", pods.join(", ")));
         }

@@ -133,6 +133,7 @@ impl World {
             pod_uid: sandbox.uid.clone(),
             agent: agent.id.clone(),
             observe: index.is_multiple_of(4),
+            keys: false,
         };
         self.controllers[controller].sessions.insert(session, index);
         self.tell_controller(controller, Input::Connected(session, Box::new(identity)));

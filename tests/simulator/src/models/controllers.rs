@@ -96,6 +96,7 @@ impl World {
             installation: "sim".into(),
             watch_namespaces: Vec::new(),
             extension_limit: self.climate.extension_limit,
+            key_memory: 1 << 20,
             shared_keys: vec![SharedKeyRule { namespace: NAMESPACE.into(), prefix: "shared:".to_owned() }],
         });
         self.controllers.push(Controller {
@@ -278,7 +279,7 @@ impl World {
                 }
             }
             Action::Exit => self.end_controller(index, 3 * SECOND),
-            Action::Peers(_) | Action::Announce(_) | Action::AwaitInstallation(_) => {}
+            Action::Answer(..) | Action::Peers(_) | Action::Announce(_) | Action::AwaitInstallation(_) => {}
         }
     }
 

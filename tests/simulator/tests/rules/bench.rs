@@ -57,6 +57,7 @@ fn settings(id: &str, namespaces: &[&str]) -> Settings {
         installation: "bench".into(),
         watch_namespaces: namespaces.iter().copied().map(Into::into).collect(),
         extension_limit: Duration::from_mins(30),
+        key_memory: 320 << 20,
         shared_keys: Vec::new(),
     }
 }
@@ -258,6 +259,7 @@ impl Bench {
             pod_uid: pod.into(),
             agent: agent.into(),
             observe: true,
+            keys: false,
         };
         self.handle(Input::Connected(session, Box::new(identity)));
     }

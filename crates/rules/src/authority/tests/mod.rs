@@ -10,7 +10,7 @@ use crate::fixture::*;
 use crate::{Coverage, Pledge, Predecessor, Quarantine};
 
 fn request(epoch: Epoch, sent: u64) -> Pledge {
-    Pledge { epoch, sent: at(sent), authority: ms(2000) }
+    Pledge { epoch, sent: at(sent), authority: ms(2000), ceiling: None }
 }
 
 fn note(from: &str, request: Option<Pledge>, pledge: Option<Pledge>) -> Note {

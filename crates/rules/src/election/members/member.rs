@@ -7,8 +7,6 @@
 //!                      └────────────── proof that it has stopped ─────────────────────┘
 //! ```
 
-use std::time::Duration;
-
 use tenure_protocol::{AgentId, Binding, Epoch, Moment, PodUid, Stance, Token, rule};
 
 use super::super::ending::{self, Finding, Suspect};
@@ -19,7 +17,7 @@ use super::super::timer::Timer;
 use crate::api::{MAX_SLOTS, MemberStatus};
 use crate::authority::Strength;
 use crate::context::Context;
-use crate::{Lock, MemberRecord, Pod};
+use crate::{Lock, Pod};
 
 pub struct Member {
     entry: MemberStatus,
@@ -41,16 +39,7 @@ enum State {
 
 impl Member {
     pub fn joining(lock: &Lock, pod: &Pod, agent: &AgentId) -> Self {
-        let entry = MemberStatus {
-            pod: pod.name.clone(),
-            pod_uid: pod.uid.clone(),
-            node: pod.node.clone(),
-            agent: agent.clone(),
-            binding: Binding::default(),
-            lease_duration_seconds: valid_lease(lock.spec.lease_duration_seconds),
-            orphaned: false,
-        };
-        Self { entry, asked: None, state: State::Joining }
+        Self { entry: MemberStatus::of_a_newcomer(lock, pod, agent), asked: None, state: State::Joining }
     }
 
     pub fn from_status(cx: &Context, listed: &MemberStatus) -> Self {
@@ -61,20 +50,6 @@ impl Member {
         let mut member = Self { entry, asked: None, state: State::Joining };
         member.suspect_from(cx, quarantined_until);
         member
-    }
-
-    /// A member that only its pod's record shows, as when its lock has been deleted.
-    pub fn from_record(cx: &Context, pod: &Pod, record: &MemberRecord) -> Self {
-        let entry = MemberStatus {
-            pod: pod.name.clone(),
-            pod_uid: pod.uid.clone(),
-            node: pod.node.clone(),
-            agent: record.agent.clone(),
-            binding: record.binding,
-            lease_duration_seconds: record.lease_duration_seconds,
-            orphaned: true,
-        };
-        Self::from_status(cx, &entry)
     }
 
     /// What status is to say of it, if it [is to be listed](Self::is_to_be_listed).
@@ -129,23 +104,8 @@ impl Member {
         record.is_some_and(|record| self.is(&record.pod_uid, &record.agent))
     }
 
-    pub fn record(&self, cx: &Context) -> MemberRecord {
-        let MemberStatus { pod_uid, agent, binding, lease_duration_seconds, .. } = self.entry.clone();
-        MemberRecord {
-            installation: cx.settings.installation.clone(),
-            pod_uid,
-            agent,
-            binding,
-            lease_duration_seconds,
-        }
-    }
-
     pub fn has_a_term(&self, slots: &Slots) -> bool {
         slots.occupants().any(|term| term.agent().is_some_and(|agent| self.is(term.pod_uid(), agent.id())))
-    }
-
-    fn lease(&self) -> Duration {
-        Duration::from_secs(self.entry.lease_duration_seconds.into())
     }
 
     /// Another active may have granted it a term. It is not one of those in a quarantine, whose bindings are void.
@@ -157,8 +117,12 @@ impl Member {
 
     fn suspect_from(&mut self, cx: &Context, quarantined_until: Option<Moment>) {
         let agent = self.entry.agent.clone();
-        self.state =
-            State::InDoubt(AgentHolder::inherited(agent, cx.now.moment, self.lease(), quarantined_until));
+        self.state = State::InDoubt(AgentHolder::inherited(
+            agent,
+            cx.now.moment,
+            self.entry.lease(),
+            quarantined_until,
+        ));
     }
 
     pub fn orphan(&mut self) {
@@ -255,12 +219,12 @@ impl Member {
 
     /// A release is no proof here, since an earlier active may have answered it with another grant.
     pub fn look_for_proof(&mut self, cx: &mut Context, sessions: &Sessions, timer: &mut Timer) {
-        let (pod, session, lease) = (self.pod(cx), self.session(sessions), self.lease());
+        let (pod, session, lease) = (self.pod(cx), self.session(sessions), self.entry.lease());
         let State::InDoubt(agent) = &mut self.state else { return };
         let suspect = Suspect {
             pod,
             node: self.entry.node.as_ref(),
-            session,
+            is_connected: session.is_some(),
             lease,
             token: self.entry.binding.as_token(),
         };

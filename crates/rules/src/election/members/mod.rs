@@ -124,7 +124,7 @@ impl Members {
         }
         let is_due =
             |it: &&Member| it.entry().pod_uid == pod.uid && it.is_bound() && it.listing(lock).is_some();
-        self.all.iter().find(is_due).map(|member| Box::new(member.record(cx)))
+        self.all.iter().find(is_due).map(|member| Box::new(member.entry().record(&cx.settings.installation)))
     }
 
     /// Takes over the members that earlier actives have listed.
@@ -171,7 +171,10 @@ impl Members {
             if let Some(record) = record
                 .filter(|it| it.pod_uid == pod.uid && self.find(&pod.uid, &it.agent).is_none() && has_room())
             {
-                rule!("recorded-members-are-adopted", self.all.push(Member::from_record(cx, pod, record)));
+                rule!(
+                    "recorded-members-are-adopted",
+                    self.all.push(Member::from_status(cx, &record.entry(pod)))
+                );
             }
         }
     }

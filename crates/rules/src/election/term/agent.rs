@@ -84,12 +84,13 @@ impl AgentHolder {
         self.inherited_until = self.inherited_until.map(|until| until.min(latest));
     }
 
-    pub fn awaits_answer(&self, report: Report) -> bool {
-        self.answered < Some(report.sent)
+    /// Whether the report or heartbeat that was sent then has yet to be answered.
+    pub fn awaits_answer_to(&self, sent: Moment) -> bool {
+        self.answered < Some(sent)
     }
 
-    pub fn answered(&mut self, report: Report) {
-        self.answered = Some(report.sent);
+    pub fn answered_up_to(&mut self, sent: Moment) {
+        self.answered = Some(sent);
     }
 
     /// The answer to its latest report has changed.

@@ -4,7 +4,7 @@ impl Scene {
     fn write(&mut self) -> &mut Self {
         self.run(|it, cx, lock| {
             it.marks.forget_outdated_failures(cx);
-            it.marks.write(cx, Some(lock), &mut it.slots, &it.members, &mut it.permits);
+            it.marks.write(cx, Some(lock), &mut it.slots, (&it.members, None), &mut it.permits);
         })
     }
 

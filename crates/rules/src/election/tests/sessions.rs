@@ -18,7 +18,8 @@ impl Scene {
     fn inform(&mut self) -> &mut Self {
         self.run(|it, cx, lock| {
             let Election { slots, members, granter, marks, witnesses, candidates, writer, .. } = it;
-            let parts = Overview { slots, members, granter, marks, witnesses, candidates, writer };
+            let parts =
+                Overview { slots, members, keys: None, granter, marks, witnesses, candidates, writer };
             it.waiters.inform(cx, EPOCH, Some(lock), &mut it.sessions, &parts);
         })
     }

@@ -42,7 +42,7 @@ e2e: ## The chart and the examples on real kubelets
 	scripts/tools e2e
 	tests/e2e/run $(ARGS)
 
-simulate: ## Run SEEDS seeds of the simulator
+simulate: ## Run SEEDS seeds of the simulator; ARGS="--from 1000000000" has those for keys
 	cargo run --locked --package tenure-simulator -- --seeds $(SEEDS) $(ARGS)
 
 mutants: ## Take each safety rule out in turn, and record a seed that notices
@@ -55,5 +55,6 @@ chaos: binary ## Seeded faults on the real programs, in network namespaces
 
 bench: binary ## Measure Tenure and its peers
 	scripts/tools test
+	scripts/tools bench
 	cargo build --locked --release --package tenure-lab --bin bench
 	target/release/bench $(ARGS)

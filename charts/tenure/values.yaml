@@ -20,6 +20,8 @@ watchNamespaces: []
 installation: ""
 # -- How long Agent terms may outlast an outage of the API server.
 extensionLimit: 30m
+# -- What the holds and waiters of all Keys locks may take. Change the memory limit by as much.
+keyMemoryMiB: 320
 # -- For each namespace, the prefixes that a lock's `sharedKey` may start with, such as `{billing: ["lock:billing"]}`.
 sharedKeys: {}
 log:
@@ -75,7 +77,7 @@ redis:
 # -- The controller's requests and limits. A CPU limit would delay renewals.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
-  limits: {memory: 512Mi}
+  limits: {memory: 1Gi}
 # -- The controller's affinity.
 affinity: {}
 # -- Leave a replica Pending rather than put all on one node: `true`, `false`, or `auto`, which is true if Helm finds a node for each replica.

@@ -70,6 +70,7 @@ async fn bad_and_contradictory_values_are_refused_by_name() -> Result<()> {
         (json!({"separateNodes": "yes"}), "/separateNodes"),
         (json!({"separateNodes": true, "topologySpreadConstraints": [{}]}), "put minDomains in your own"),
         (json!({"extensionLimit": "soon"}), "/extensionLimit"),
+        (json!({"keyMemoryMiB": "1Gi"}), "/keyMemoryMiB"),
         (json!({"installation": "a:b"}), "/installation"),
         (json!({"watchNamespaces": ["a,b"]}), "/watchNamespaces/0"),
         (json!({"sharedKeys": {"a": [""]}}), "/sharedKeys/a/0"),

@@ -100,6 +100,10 @@ async fn bad_settings_are_refused_by_the_name_of_the_field() -> Result<()> {
             json!({"mode": "Agent", "sharedKey": "lock:billing", "slots": 2}),
             "sharedKey needs mode Agent and one slot",
         ),
+        (json!({"mode": "Keys", "slots": 2}), "slots does not apply to mode Keys"),
+        (json!({"mode": "Keys", "preempt": true}), "preempt does not apply to mode Keys"),
+        (json!({"mode": "Keys", "podMode": {}}), "podMode applies only to mode Pod"),
+        (json!({"mode": "Keys", "sharedKey": "lock:billing"}), "sharedKey needs mode Agent"),
         (json!({"mode": "Agent", "sharedKey": ""}), "spec.sharedKey: Invalid value"),
     ];
     for (spec, _) in &mut cases {

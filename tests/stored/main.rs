@@ -9,7 +9,7 @@ use kube::api::{Patch, PatchParams};
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use serde_json::{Value, json};
 use tenure::api::Reason;
-use tenure_lab::Lab;
+use tenure_lab::{Controllers, Lab};
 
 fn fill(sample: &str, words: &[(&str, &str)]) -> Result<Value> {
     let filled = words
@@ -88,9 +88,8 @@ async fn a_controller_carries_on_from_what_release_0_1_stored() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_controller_waits_for_stored_members_and_predecessors() -> Result<()> {
-    let sample = include_str!("members/objects.json");
+/// Starts a controller on a sample with one listed and one recorded member, and checks that it waits for both.
+async fn waits_for_members(sample: &str) -> Result<(Lab, Controllers, Value)> {
     let lab = Lab::start(env!("CARGO_BIN_EXE_tenure")).await?;
     let a = lab.ready_pod("a", json!({})).await?.uid().context("no UID")?;
     let b = lab.ready_pod("b", json!({})).await?.uid().context("no UID")?;
@@ -104,7 +103,7 @@ async fn a_controller_waits_for_stored_members_and_predecessors() -> Result<()> 
     lab.patch_pod("b", json!({"metadata": stored["pod"]})).await?;
     store_lease(&lab, &stored).await?;
 
-    let _controllers = lab.controllers().start().await?;
+    let controllers = lab.controllers().start().await?;
     lab.wait_for_reason("old", Reason::AwaitingProof).await?;
     let members = json!(lab.status("old").await?.members);
     assert_eq!(members[0], stored["status"]["members"][0]);
@@ -112,6 +111,17 @@ async fn a_controller_waits_for_stored_members_and_predecessors() -> Result<()> 
         (&members[1]["agent"], &members[1]["leaseDurationSeconds"]),
         (&json!("f20edb21f20d57d3"), &json!(20))
     );
+    Ok((lab, controllers, stored))
+}
+
+#[tokio::test]
+async fn a_controller_waits_for_the_stored_members_of_a_keys_lock() -> Result<()> {
+    waits_for_members(include_str!("keys/objects.json")).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_controller_waits_for_stored_members_and_predecessors() -> Result<()> {
+    let (lab, _controllers, stored) = waits_for_members(include_str!("members/objects.json")).await?;
     let needs = json!(lab.authority().await?.predecessors)[0]["needs"][0]["pod"].take();
     assert_eq!(needs, stored["lease"]["predecessors"][0]["needs"][0]["pod"]);
     Ok(())

@@ -70,6 +70,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --advertise-ip=$(POD_IP)
             - --extension-limit={{ .Values.extensionLimit }}
+            - --key-memory-mib={{ .Values.keyMemoryMiB | default 320 }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
             {{- with .Values.installation }}

@@ -23,6 +23,8 @@ const SLACK: usize = MAX_RECORD + 256;
 pub struct Connection {
     pub wire: Wire<TlsStream<Socket>>,
     max_frame: usize,
+    /// How much may be read until the next frame ends.
+    allowance: usize,
 }
 
 impl Connection {
@@ -33,7 +35,8 @@ impl Connection {
         if stream.get_ref().1.alpn_protocol() != Some(ALPN) {
             return Err(io::Error::other("the peer named no protocol"));
         }
-        let mut this = Box::new(Self { wire: Wire::new(stream), max_frame: MAX_HELLO });
+        let mut this =
+            Box::new(Self { wire: Wire::new(stream), max_frame: MAX_HELLO, allowance: MAX_HELLO + SLACK });
         this.wire.limit_incoming(MAX_HELLO);
         let hello = poll_fn(|context| this.poll_receive(context)).await?;
         this.limit_frames(MAX_REPORT);
@@ -52,7 +55,8 @@ impl Connection {
     }
 
     pub fn enlarge_for_keys(&mut self) -> io::Result<()> {
-        self.max_frame = LARGEST_FRAME;
+        // One read can bring many frames. The limits on a frame and within TLS are enough for the few such connections.
+        (self.max_frame, self.allowance) = (LARGEST_FRAME, usize::MAX);
         self.wire.enlarge(LARGEST_FRAME);
         self.allow_a_frame();
         let (socket, tls) = self.wire.stream_mut().get_mut();
@@ -66,12 +70,12 @@ impl Connection {
     }
 
     fn limit_frames(&mut self, bytes: usize) {
-        self.max_frame = bytes;
+        (self.max_frame, self.allowance) = (bytes, bytes + SLACK);
         self.wire.limit_incoming(bytes);
         self.allow_a_frame();
     }
 
     fn allow_a_frame(&mut self) {
-        self.wire.stream_mut().get_mut().0.allow(self.max_frame + SLACK);
+        self.wire.stream_mut().get_mut().0.allow(self.allowance);
     }
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The examples of Agent mode.
+# The examples of Agent mode, and that of keys.
 
 workers() { k logs --selector app=worker --container worker --tail -1 --prefix | grep working | sort -u; }
 only_the_holder_works() { prints "?pod/$(holder worker)/worker? working with token $(token worker)" workers; }
@@ -10,6 +10,17 @@ one_worker_works_while_the_standby_passes_its_probe() {
   expect_a_new_term_after worker roll deployment/worker
   eventually "only the new holder works" only_the_holder_works
   remove_example worker
+}
+
+held_orders() {
+  k exec deployment/billing --container billing -- /opt/tenure/tenure keys --lock orders | awk '$2 == "held" {print $1}' | xargs
+}
+
+replicas_take_turns_on_two_orders() {
+  example keys
+  rolled_out deployment/billing
+  eventually "each order has one holder" prints 'order:1 order:2' held_orders
+  remove_example keys
 }
 
 a_cron_job_skips_while_the_last_one_runs() {

@@ -1,7 +1,7 @@
 //! Replicas of `tenure controller`.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +20,7 @@ impl Lab {
             lab: self,
             replicas: 1,
             proxied: false,
+            advertised: None,
             in_pods: false,
             token: None,
             namespaces: vec![self.namespace.clone()],
@@ -49,6 +50,7 @@ pub struct Launcher<'a> {
     lab: &'a Lab,
     replicas: usize,
     proxied: bool,
+    advertised: Option<IpAddr>,
     in_pods: bool,
     token: Option<String>,
     namespaces: Vec<String>,
@@ -69,6 +71,11 @@ impl Launcher<'_> {
     /// Puts [`Faults`] between each replica and everything else.
     pub fn proxied(self) -> Self {
         Self { proxied: true, ..self }
+    }
+
+    /// Has agents reach each replica at this address and its own port, where the caller puts a relay.
+    pub fn advertised(self, ip: IpAddr) -> Self {
+        Self { advertised: Some(ip), ..self }
     }
 
     /// Gives each replica a pod in [`Lab::system`], on a node of its own, as the chart does.
@@ -133,7 +140,11 @@ impl Launcher<'_> {
             Some(faults) => {
                 (format!("http://{}", faults.api.address), faults.redis.address, faults.agents.address)
             }
-            None => (lab.plane.url(), lab.redis.address, listen),
+            None => (
+                lab.plane.url(),
+                lab.redis.address,
+                (self.advertised.unwrap_or(listen.ip()), listen.port()).into(),
+            ),
         };
         let name = format!("controller-{}", listen.port());
         let kubeconfig = lab.dir().join(format!("{name}.kubeconfig"));

@@ -33,6 +33,9 @@ pub use dice::Dice;
 pub use scenarios::fault_names;
 use world::World;
 
+/// The seeds from this one on have locks in mode `Keys`, and those below it locks in the other modes.
+pub const FIRST_KEYS_SEED: u64 = 1_000_000_000;
+
 /// How to run a seed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use tenure_simulator::mutants::{self, Catch};
-use tenure_simulator::{Options, excuse_names, fault_names, run};
+use tenure_simulator::{FIRST_KEYS_SEED, Options, excuse_names, fault_names, run};
 
 const TRACE_LINES_SHOWN: usize = 60;
 
@@ -18,7 +18,7 @@ struct Arguments {
     /// How many seeds to run.
     #[arg(long, default_value_t = 1000)]
     seeds: u64,
-    /// The first seed.
+    /// The first seed. Those from 1000000000 on have locks in mode Keys.
     #[arg(long, default_value_t = 0)]
     from: u64,
     /// Run only this seed, and print its whole trace.
@@ -56,8 +56,12 @@ fn catch_mutants(seeds: Range<u64>) -> io::Result<bool> {
     let (rules, recorded) = (mutants::named_rules()?, mutants::recorded()?);
     let mut catches = BTreeMap::new();
     for rule in &rules {
-        let search =
-            |first: Option<u64>| mutants::search(rule.clone().leak(), first.into_iter().chain(seeds.clone()));
+        let search = |first: Option<u64>| {
+            mutants::search(
+                rule.clone().leak(),
+                first.into_iter().chain(seeds.clone().flat_map(|seed| [seed, seed + FIRST_KEYS_SEED])),
+            )
+        };
         let catch = match recorded.get(rule) {
             Some(Catch::Scenario) => Some(Catch::Scenario),
             Some(Catch::Seed(seed, _)) => search(Some(*seed)),

@@ -11,7 +11,13 @@ use crate::{Check, Options, run};
 
 const TABLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/mutants.txt");
 /// The simulator's models have rules too: those that Redis, the API server or the code around the rules enforce.
-const SOURCES: [&str; 3] = ["../../crates/protocol/src/contender.rs", "../../crates/rules/src", "src/models"];
+const SOURCES: [&str; 5] = [
+    "../../crates/protocol/src/contender.rs",
+    "../../crates/protocol/src/countdown.rs",
+    "../../crates/protocol/src/keys",
+    "../../crates/rules/src",
+    "src/models",
+];
 
 /// What shows that a rule is needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use tenure_protocol::keys::{Answer, Request};
 use tenure_protocol::{Notice, Stance};
 use tenure_rules::api::{ConditionType, LockStatus, Token};
 use tenure_rules::{Action, Input, KeyOperation, LeaseRecord, Mark, Outcome, Pod};
@@ -35,7 +36,8 @@ pub fn status(status: &LockStatus) -> String {
 pub fn mark(mark: &Mark) -> String {
     let record =
         mark.record.as_ref().map_or("no record".to_owned(), |it| format!("record {}", number(it.token)));
-    let member = mark.member.as_ref().map_or_default(|it| format!(", member {}", it.agent));
+    let members = mark.member.as_deref().into_iter().chain(&mark.key_members);
+    let member = members.map(|it| [", member ", &it.agent].concat()).collect::<String>();
     format!("label {:?}, {record}{member}", mark.label)
 }
 
@@ -81,6 +83,9 @@ pub fn input(input: &Input) -> Option<String> {
         Input::Report(id, report) if !matches!(report.stance, Stance::Holding { .. }) => {
             format!("session {} is {:?}, finished {}", id.0, report.stance, number(report.finished))
         }
+        Input::Requests(id, requests) if !matches!(requests[..], [Request::Beat(_)]) => {
+            format!("session {} asks {requests:?}", id.0)
+        }
         Input::Synced(..)
         | Input::ReplicaEnded(_)
         | Input::WatchLost
@@ -107,7 +112,8 @@ pub fn action(action: &Action) -> Option<String> {
         Action::Key(it) if matches!(it.operation, KeyOperation::Claim(..) | KeyOperation::Release) => {
             format!("{:?} {} #{}", it.operation, it.key, it.token)
         }
-        Action::Notify(_, Notice::Renewed(_)) => return None,
+        Action::Notify(_, Notice::Renewed(_)) | Action::Answer(_, Answer::Renewed { .. }) => return None,
+        Action::Answer(id, answer) => format!("answers session {} {answer:?}", id.0),
         Action::Notify(id, Notice::Blocked { obstacle, .. }) => {
             format!("tells session {} {obstacle:?}", id.0)
         }

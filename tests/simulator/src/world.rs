@@ -4,10 +4,12 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use crate::checks::{Check, Ledger, Violation};
-use crate::models::{Agent, ApiServer, Controller, Network, Node, Plan, Redis, Sandbox};
+use tenure_rules::SessionId;
+
+use crate::checks::{Check, KeyLedger, Ledger, Violation};
+use crate::models::{Agent, ApiServer, Controller, KeyAgent, Network, Node, Pipe, Plan, Redis, Sandbox};
 use crate::scenarios::Climate;
-use crate::{Dice, Options};
+use crate::{Dice, FIRST_KEYS_SEED, Options};
 
 /// True time, or a span of it, in microseconds. No process can read it.
 pub type Time = u64;
@@ -43,8 +45,13 @@ pub struct World {
     pub controllers: Vec<Controller>,
     pub sandboxes: Vec<Sandbox>,
     pub agents: Vec<Agent>,
+    /// Its locks are in mode `Keys`.
+    pub plays_keys: bool,
+    pub key_agents: Vec<KeyAgent>,
+    pub pipes: BTreeMap<SessionId, Pipe>,
 
     pub ledger: Ledger,
+    pub key_ledger: KeyLedger,
     pub violation: Option<Violation>,
     pub counts: BTreeMap<&'static str, u64>,
     pub trace: Option<String>,
@@ -69,7 +76,11 @@ impl World {
             controllers: Vec::new(),
             sandboxes: Vec::new(),
             agents: Vec::new(),
+            plays_keys: seed >= FIRST_KEYS_SEED,
+            key_agents: Vec::new(),
+            pipes: BTreeMap::new(),
             ledger: Ledger::default(),
+            key_ledger: KeyLedger::default(),
             violation: None,
             counts: BTreeMap::new(),
             trace: options.trace.then(String::new),

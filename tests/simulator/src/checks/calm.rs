@@ -49,6 +49,9 @@ impl World {
 
     /// Returns the number of its terms.
     fn look_at_lock(&self, index: usize) -> Result<usize, &'static str> {
+        if self.plays_keys {
+            return self.look_at_keys(index).map(|()| 0);
+        }
         let ensure = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
         let (lock, plan) = (self.api.locks[index].as_ref(), &self.plans[index]);
         let terms: &[TermStatus] = lock.map_or(&[], |lock| &lock.status.terms);

@@ -3,6 +3,7 @@
 mod calm;
 mod excuses;
 mod grants;
+mod keys;
 mod safety;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use excuses::excuse_names;
 use excuses::{Excuse, Traces};
 use grants::Claim;
+pub use keys::KeyLedger;
 use tenure_protocol::{Binding, Epoch};
 use tenure_rules::api::{AgentId, LockUid, Mode, PodUid, Token};
 
@@ -22,7 +24,13 @@ use crate::world::Time;
 pub enum Check {
     /// Two terms of one slot were at work at once.
     Overlap,
-    /// An agent went on with a term that had lapsed.
+    /// Two holds on one key were at work at once, and they were not both shared.
+    Exclusion,
+    /// A request was granted before an earlier one for one of its keys.
+    Order,
+    /// With no faults, a request for keys waited far longer than those before it could have taken.
+    Starvation,
+    /// An agent went on with a term or a hold that had lapsed.
     Resumed,
     /// Status named too many pods, or one slot or pod twice.
     Status,

@@ -141,6 +141,7 @@ impl World {
         for (session, agent) in sessions {
             self.break_connection(agent, index, session);
         }
+        self.break_pipes_to(index);
         self.after(delay, move |world| world.start_controller(seat));
     }
 
@@ -169,6 +170,15 @@ impl World {
         }
     }
 
+    pub fn clocks_of(&self, index: usize) -> Now {
+        let controller = &self.controllers[index];
+        let wall = WALL_ORIGIN + self.now.cast_signed() + self.climate.wall_offsets[controller.seat];
+        Now {
+            moment: controller.clock.read(self.now),
+            wall: Timestamp::from_microsecond(wall).unwrap_or_default(),
+        }
+    }
+
     /// Hands over one input, or with `None` lets time pass.
     fn step_controller(&mut self, index: usize, input: Option<Input>) {
         let controller = &self.controllers[index];
@@ -176,11 +186,10 @@ impl World {
             return;
         }
         let (clock, is_old) = (controller.clock, controller.is_old);
-        let wall = WALL_ORIGIN + self.now.cast_signed() + self.climate.wall_offsets[controller.seat];
-        let now =
-            Now { moment: clock.read(self.now), wall: Timestamp::from_microsecond(wall).unwrap_or_default() };
+        let now = self.clocks_of(index);
         if let Some(input) = &input {
             self.note_forgeries_seen(index, input);
+            self.note_requests(index, input);
             if matches!(input, Input::LeaseAnswered(_)) {
                 let (sent, took) = &mut self.controllers[index].lease_request;
                 *took = self.now - *sent;
@@ -208,12 +217,14 @@ impl World {
                 note!(self, "c{index}: {line}");
             }
             self.check_action(index, &action);
+            self.note_answer(&action);
             self.maybe_ambush(index, &action);
             self.network.spring_trap(&action);
             self.carry_out(index, action);
             self.network.sprung = false;
         }
         self.check_authority(index);
+        self.check_order();
         let Some(deadline) = deadline else { return };
         if ticked && deadline <= now.moment {
             self.fail(Check::BusyLoop, format!("the deadline of c{index} is still due after a tick"));
@@ -273,13 +284,17 @@ impl World {
                 });
             }
             Action::Notify(session, notice) => self.notify_agent(index, session, &notice),
+            Action::Answer(session, answer) => self.answer_key_agent(session, answer),
+            Action::Close(session) if self.plays_keys => self.break_pipe(session),
             Action::Close(session) => {
                 if let Some(agent) = self.controllers[index].sessions.get(&session) {
                     self.break_connection(*agent, index, session);
                 }
             }
+            // The pause of a rolling restart is promised for a standby's takeover, and a new process could win that race.
+            Action::Exit if self.plays_keys && !self.climate.stormy => self.replace_controller(index, SECOND),
             Action::Exit => self.end_controller(index, 3 * SECOND),
-            Action::Answer(..) | Action::Peers(_) | Action::Announce(_) | Action::AwaitInstallation(_) => {}
+            Action::Peers(_) | Action::Announce(_) | Action::AwaitInstallation(_) => {}
         }
     }
 

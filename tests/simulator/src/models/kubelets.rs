@@ -208,7 +208,11 @@ impl World {
         for lock in 0..self.plans.len() {
             self.believe(index, lock);
             for _ in 0..self.plans[lock].agents_in_each_pod {
-                self.start_agent(index, lock);
+                if self.plays_keys {
+                    self.start_key_agent(index, lock)
+                } else {
+                    self.start_agent(index, lock)
+                }
             }
         }
     }

@@ -48,4 +48,5 @@ fn lease(record: &mut LeaseRecord) {
         (peer.knows_members, peer.pod) = (false, None);
     }
     record.predecessors.clear();
+    record.unbroken = Default::default();
 }

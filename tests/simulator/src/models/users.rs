@@ -50,7 +50,7 @@ impl World {
             mode,
             lease_duration_seconds: dice.pick(plan.leases),
             pod_mode: (mode == Mode::Pod).then_some(plan.pod_mode),
-            preempt: self.climate.stormy && dice.percent(25),
+            preempt: self.climate.stormy && mode != Mode::Keys && dice.percent(25),
             suspend: false,
             slots: dice.pick(plan.slots),
             shared_key: plan.shared_key.clone(),
@@ -102,6 +102,7 @@ impl World {
         let members = lock.status.members.iter().map(|it| (&it.agent, it.binding.as_token(), &it.pod));
         let is_dead = |id: &AgentId| {
             self.agents.iter().any(|it| it.id == *id && it.rules.is_none() && it.job.is_none())
+                || self.key_agents.iter().any(|it| it.id == *id && it.rules.is_none() && it.tasks.is_empty())
         };
         let (_, number, pod) = terms.chain(members).find(|(agent, ..)| is_dead(agent))?;
         let release = Some(format!("{number}:{pod}"));

@@ -7,7 +7,7 @@ use crate::checks::{Actor, Check, Work};
 use crate::world::{MS, SECOND, Time, World};
 
 /// Killed work is gone within this time.
-const TIME_TO_DIE: Time = 95 * MS;
+pub const TIME_TO_DIE: Time = 95 * MS;
 
 impl World {
     /// Acts on a change of the agent's term.
@@ -88,6 +88,7 @@ impl World {
     }
 
     pub fn terminate_agents(&mut self, sandbox: usize) {
+        self.key_agents_in(sandbox).into_iter().for_each(|index| self.dismiss_key_agent(index));
         for index in self.agents_in(sandbox) {
             self.agents[index].leaving = true;
             self.drain(index);
@@ -97,7 +98,7 @@ impl World {
 
     /// Ends a container's agents with their work, and returns those that its termination log names.
     pub fn kill_agents(&mut self, sandbox: usize) -> Vec<AgentId> {
-        let mut named = Vec::new();
+        let mut named = self.kill_key_agents(sandbox);
         for index in self.agents_in(sandbox) {
             self.agents[index].job = None;
             self.end_work(Actor::Agent(index), self.agents[index].lock);

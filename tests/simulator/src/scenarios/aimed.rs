@@ -166,6 +166,7 @@ impl World {
             self.climate.replicas += 1;
             self.start_controller(seat);
             (0..self.agents.len()).for_each(|agent| self.connect(agent, seat));
+            (0..self.key_agents.len()).for_each(|agent| self.open_pipe(agent, seat));
         }
     }
 

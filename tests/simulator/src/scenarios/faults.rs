@@ -86,8 +86,10 @@ impl World {
 
     /// The sandbox of one of this lock's holders.
     pub fn some_holder(&mut self, lock: usize) -> Option<usize> {
-        let terms = &self.api.locks[lock].as_ref()?.status.terms;
-        let holders = self.pods().filter(|(_, pod)| terms.iter().any(|term| term.pod_uid == pod.uid));
+        let status = &self.api.locks[lock].as_ref()?.status;
+        let members = status.members.iter().filter(|_| self.plays_keys).map(|member| &member.pod_uid);
+        let holding = members.chain(status.terms.iter().map(|term| &term.pod_uid));
+        let holders = self.pods().filter(|(_, pod)| holding.clone().any(|uid| *uid == pod.uid));
         let holders: Vec<_> = holders.map(|(index, _)| index).collect();
         self.dice.any(&holders)
     }
@@ -115,6 +117,7 @@ impl World {
             || self.hit_services(fault, span).is_some()
             || sandbox.and_then(|it| self.hit_pod(fault, it, lock, span)).is_some()
             || sandbox.and_then(|it| self.hit_agent(fault, it, span)).is_some()
+            || sandbox.and_then(|it| self.hit_key_agent(fault, it, span)).is_some()
             || self.hit_lock(fault, lock, span).is_some();
         if fired {
             self.count(fault.into());
@@ -252,7 +255,7 @@ impl World {
                 self.edit_pod(index, |pod| pod.priority = priority);
             }
             Fault::ContainerKilled => self.crash_container(index, span / 2),
-            Fault::LabelForged => self.forge_label(index, lock).then_some(())?,
+            Fault::LabelForged if !self.plays_keys => self.forge_label(index, lock).then_some(())?,
             Fault::LabelStripped => self.strip_label(index, lock).then_some(())?,
             _ => return None,
         }
@@ -297,7 +300,9 @@ impl World {
                 self.edit_spec(index, |spec| spec.lease_duration_seconds = lease);
             }
             Fault::ReleaseForced => self.force_release(index)?,
-            Fault::PreemptToggled => self.edit_spec(index, |spec| spec.preempt = !spec.preempt),
+            Fault::PreemptToggled if !self.plays_keys => {
+                self.edit_spec(index, |spec| spec.preempt = !spec.preempt)
+            }
             Fault::HandoverRequested => {
                 let request = match self.dice.index(5) {
                     0 => "soon".to_owned(),

@@ -3,6 +3,7 @@
 mod aimed;
 mod drills;
 mod faults;
+mod keys;
 mod outages;
 mod rows;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 use faults::Fault;
 use strum::VariantArray;
 use tenure_protocol::Notice;
+use tenure_protocol::keys::Answer;
 use tenure_rules::api::{Eligibility, LockId, Mode, PodMode, Takeover};
 use tenure_rules::{Action, Priority};
 
@@ -34,6 +36,12 @@ pub struct Climate {
     /// The percentage of work that ends by itself during the storm.
     pub short_jobs: u64,
     pub longest_drain: Time,
+    /// The percentages of requests for keys that are shared, and of holds that last for many seconds in a storm.
+    pub readers: u64,
+    pub long_holds: u64,
+    /// Nobody asks for keys any more.
+    pub keys_rest: bool,
+    pub calm_at: Time,
     /// The percentages of new processes that are of a release with no members.
     pub old_replicas: u64,
     pub old_agents: u64,
@@ -54,10 +62,14 @@ pub fn fault_names() -> impl Iterator<Item = &'static str> {
         .chain(aimed::Aim::VARIANTS.iter().map(Into::into))
         .chain(rows::Row::VARIANTS.iter().map(Into::into))
         .chain(outages::Outage::VARIANTS.iter().map(Into::into))
+        .chain(keys::Promise::VARIANTS.iter().map(Into::into))
         .chain(drills::DRILLS.iter().map(|drill| drill.name))
 }
 
 pub fn play(world: &mut World) {
+    if world.plays_keys {
+        return world.play_keys();
+    }
     match world.dice.index(8) {
         0 if world.dice.percent(25) => world.play_outage(),
         0 => world.play_row(),
@@ -73,12 +85,13 @@ impl World {
         let (agent, pod, both): (&[Mode], &[Mode], &[Mode]) =
             (&[Mode::Agent], &[Mode::Pod], &[Mode::Agent, Mode::Pod]);
         let modes = dice.pick(&[agent, agent, agent, agent, pod, pod, pod, both]);
+        let modes = if self.plays_keys { &[Mode::Keys] } else { modes };
         let (shared, immediate) = (modes == agent && dice.percent(20), modes == pod && dice.percent(30));
         Plan {
             id: LockId { namespace: NAMESPACE.into(), name: format!("l{index}").into() },
             modes,
             leases,
-            slots: if shared || dice.percent(65) { &[1] } else { &[1, 2, 3] },
+            slots: if shared || self.plays_keys || dice.percent(65) { &[1] } else { &[1, 2, 3] },
             pod_mode: PodMode {
                 eligibility: dice.pick(&[Eligibility::Ready, Eligibility::Ready, Eligibility::Running]),
                 takeover: if immediate { Takeover::Immediate } else { Takeover::Confirmed },
@@ -120,13 +133,19 @@ impl World {
             ambushes: dice.pick(&[0, 3, 15]),
             ..Climate::default()
         };
+        if self.plays_keys {
+            // A replica that knows nothing of keys cannot read their locks, and so serves none.
+            self.climate.old_replicas = 0;
+            (self.climate.readers, self.climate.long_holds) =
+                (self.dice.pick(&[0, 30, 70]), self.dice.pick(&[5, 30]));
+        }
         for index in 0..self.dice.pick(&[1, 1, 1, 2]) {
             let leases = self.dice.pick::<&[u32]>(&[&[1], &[2], &[6], &[12], &[1, 2, 6, 12]]);
             let plan = self.draw_plan(index, leases);
             self.plans.push(plan);
         }
         self.start_cluster();
-        let warm_up = self.dice.pick(&[0, 8, 10, 10, 10]) * SECOND;
+        let warm_up = self.dice.pick(&[0, 8, 10, 10, 10]) * SECOND * if self.plays_keys { 2 } else { 1 };
         self.pass(warm_up);
         for lock in 0..self.plans.len() {
             self.within(5 * SECOND, move |world| world.contend_as_outsider(lock));
@@ -151,6 +170,7 @@ impl World {
         let delicate = match action {
             Action::WriteStatus(_) | Action::WriteMark(_) | Action::Resync(_) => true,
             Action::Notify(_, notice) => matches!(notice, Notice::Granted(_) | Notice::Stop { .. }),
+            Action::Answer(_, answer) => matches!(answer, Answer::Bind { .. } | Answer::Open),
             Action::WriteLease(_, record) => record.renewals == 0 || !record.applicants.is_empty(),
             _ => false,
         };
@@ -161,7 +181,7 @@ impl World {
 
     fn calm(&mut self) {
         note!(self, "calm: the faults are over");
-        (self.climate.stormy, self.climate.is_over) = (false, true);
+        (self.climate.stormy, self.climate.is_over, self.climate.calm_at) = (false, true, self.now);
         self.network.mend(self.now);
         self.separate(&[Host::Api], &Host::ALL, self.api.restoring_until.saturating_sub(self.now));
         self.nodes.iter_mut().for_each(|node| node.stalled_until = 0);

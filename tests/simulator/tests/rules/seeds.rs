@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use tenure_simulator::{Options, fault_names, run};
+use tenure_simulator::{FIRST_KEYS_SEED, Options, fault_names, run};
 
 fn passes(seed: u64) -> Vec<&'static str> {
     let run = run(seed, Options::default());
@@ -10,14 +10,15 @@ fn passes(seed: u64) -> Vec<&'static str> {
 
 #[test]
 fn the_first_seeds_fire_every_fault_and_break_no_promise() {
-    let fired: BTreeSet<_> = (0..2000).flat_map(passes).collect();
+    let fired: BTreeSet<_> =
+        (0..2000).chain(FIRST_KEYS_SEED..FIRST_KEYS_SEED + 500).flat_map(passes).collect();
     let missing: Vec<_> = fault_names().filter(|name| !fired.contains(name)).collect();
     assert!(missing.is_empty(), "never fired: {missing:?}");
 }
 
 #[test]
 fn a_seed_replays_exactly_with_or_without_a_trace() {
-    for seed in 0..20 {
+    for seed in (0..20).chain(FIRST_KEYS_SEED..FIRST_KEYS_SEED + 10) {
         let [plain, traced, again] =
             [false, true, true].map(|trace| run(seed, Options { trace, without: None }));
         assert_eq!((plain.counts, plain.simulated), (traced.counts, traced.simulated));

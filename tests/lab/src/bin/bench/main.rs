@@ -4,6 +4,7 @@
 
 mod fleet;
 mod handover;
+mod keys;
 mod lane;
 mod meter;
 mod plot;
@@ -29,7 +30,7 @@ use crate::report::Report;
 #[derive(Parser)]
 struct Options {
     /// The suites to run.
-    #[arg(default_values = ["clean", "latency", "peers", "pods", "agents", "throughput", "pair"])]
+    #[arg(default_values = ["clean", "latency", "peers", "pods", "agents", "throughput", "pair", "keys", "key-faults"])]
     suites: Vec<Suite>,
     /// The binary to measure. By default, the one beside this program.
     #[arg(long, value_name = "FILE")]
@@ -76,7 +77,13 @@ struct Options {
     /// How long a rate is measured.
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_duration)]
     window: Duration,
-    /// The same, for 1,000 and more steady locks in `pods`.
+    /// The same for each figure in `keys`.
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = parse_duration)]
+    key_window: Duration,
+    /// How many keys are held at once in `key-faults`.
+    #[arg(long, value_name = "N", default_value_t = 1_000_000)]
+    held_keys: usize,
+    /// How long a rate is measured, for 1,000 and more steady locks in `pods`.
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_duration)]
     steady: Duration,
     /// How long `hold` lasts.
@@ -88,6 +95,9 @@ struct Options {
     /// Makes this process a swarm of agents.
     #[arg(long, hide = true)]
     swarm: Option<PathBuf>,
+    /// Makes this process a load of requests for keys.
+    #[arg(long, hide = true)]
+    key_load: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -106,6 +116,10 @@ enum Suite {
     Agents,
     /// Sustained handovers against bare status writes
     Throughput,
+    /// Locks by key against Redis, PostgreSQL and etcd
+    Keys,
+    /// Many keys held, failovers under load, and a leader's handover beside that load
+    KeyFaults,
     /// Two installations side by side
     Pair,
     /// Each shape of the mixed fleet on its own
@@ -129,6 +143,9 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     if let Some(roster) = &options.swarm {
         return swarm::serve(roster).await;
+    }
+    if let Some(load) = &options.key_load {
+        return keys::load::serve(load).await;
     }
     let this = std::env::current_exe()?;
     let tenure = options.tenure.clone().unwrap_or_else(|| this.with_file_name("tenure"));

@@ -12,6 +12,8 @@ pub struct Span {
     pub token: i64,
     pub pod: String,
     pub pid: i32,
+    /// It is a shared hold on a key.
+    pub shared: bool,
     pub first: Duration,
     pub last: Duration,
 }
@@ -57,11 +59,14 @@ pub fn check<'a>(
     let (mut by_token, mut at_work) = (HashMap::new(), Vec::<&Span>::new());
     for span in spans {
         at_work.retain(|earlier| earlier.last >= span.first);
-        let rivals = at_work.iter().filter(|earlier| earlier.slot == span.slot);
+        let rivals =
+            at_work.iter().filter(|earlier| earlier.slot == span.slot && !(earlier.shared && span.shared));
         verdict.violations.extend(rivals.map(|earlier| Violation::Overlap(earlier, span)));
         at_work.push(span);
-        verdict.most_at_work = verdict.most_at_work.max(at_work.len());
-        if let Some(earlier) = by_token.insert(span.token, span) {
+        verdict.most_at_work = verdict.most_at_work.max(at_work.iter().filter(|it| !it.shared).count());
+        // A hold on several keys has a span for each.
+        let is_same_hold = |earlier: &&Span| earlier.pid == span.pid && earlier.slot != span.slot;
+        if let Some(earlier) = by_token.insert(span.token, span).filter(|earlier| !is_same_hold(earlier)) {
             verdict.violations.push(Violation::RepeatedToken(earlier, span));
         }
         match by_slot.get_mut(&span.slot) {
@@ -73,8 +78,7 @@ pub fn check<'a>(
         verdict.violations.push(Violation::TooManyAtWork(verdict.most_at_work));
     }
     for (slot, spans) in by_slot {
-        let falling = spans.windows(2).filter(|pair| pair[1].token < pair[0].token);
-        verdict.violations.extend(falling.map(|pair| Violation::FallingToken(pair[0], pair[1])));
+        verdict.violations.extend(falling_tokens(&spans));
         let mut idle_since = period.start;
         for (first, last) in
             spans.iter().map(|span| (span.first, span.last)).chain([(period.end, period.end)])
@@ -90,6 +94,21 @@ pub fn check<'a>(
     verdict
 }
 
+/// Two readers can begin in either order, so a reader is compared only with the last writer.
+fn falling_tokens<'a>(spans: &[&'a Span]) -> Vec<Violation<'a>> {
+    let (mut last_writer, mut highest_since, mut falls) = (None::<&Span>, None::<&Span>, Vec::new());
+    for &span in spans {
+        let earlier = if span.shared { last_writer } else { highest_since };
+        falls.extend(earlier.filter(|it| span.token < it.token).map(|it| Violation::FallingToken(it, span)));
+        if !span.shared {
+            (last_writer, highest_since) = (Some(span), Some(span));
+        } else if highest_since.is_none_or(|highest| highest.token < span.token) {
+            highest_since = Some(span);
+        }
+    }
+    falls
+}
+
 #[cfg(test)]
 mod tests {
     use super::Violation::*;
@@ -101,7 +120,7 @@ mod tests {
 
     fn span(slot: u8, token: i64, during: Range<u64>) -> Span {
         let Range { start: first, end: last } = seconds(during);
-        Span { lock: "a".into(), slot, token, pod: "p".into(), pid: 1, first, last }
+        Span { lock: "a".into(), slot, token, pod: "p".into(), pid: 1, shared: false, first, last }
     }
 
     fn judge(history: &[Span], slots: u8) -> Verdict<'_> {
@@ -147,6 +166,15 @@ mod tests {
             judge(&history, 1).violations,
             [RepeatedToken(second, third), FallingToken(first, second)]
         );
+    }
+
+    #[test]
+    fn readers_overlap_only_each_other_and_a_writer_is_above_them_all() {
+        let reader = |token, during| Span { shared: true, ..span(0, token, during) };
+        let history = [span(0, 1, 0..5), reader(4, 6..20), reader(2, 7..9), span(0, 3, 20..30)];
+        assert_eq!(judge(&history[..3], 1).violations, []);
+        let (old, new) = (&history[1], &history[3]);
+        assert_eq!(judge(&history, 1).violations, [Overlap(old, new), FallingToken(old, new)]);
     }
 
     #[test]

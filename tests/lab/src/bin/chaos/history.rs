@@ -1,5 +1,6 @@
 //! The work that runs under `tenure run`, and the history that it writes: one line for each beat,
-//! `MICROSECONDS LOCK SLOT TOKEN POD PID`, on the machine's monotonic clock.
+//! `MICROSECONDS LOCK SLOT TOKEN POD PID`, on the machine's monotonic clock. For a hold, the slot is the number of a key,
+//! and the word `shared` may follow.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -14,7 +15,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::checker::Span;
 
-const BEAT: Duration = Duration::from_millis(20);
+pub const BEAT: Duration = Duration::from_millis(20);
 
 /// The one clock that all processes share.
 pub fn now() -> Duration {
@@ -130,7 +131,9 @@ impl History {
             self.spans[known].last = time.max(self.spans[known].last);
             return Ok(());
         }
-        let [lock, slot, token, pod, pid] = worker.split(' ').collect::<Vec<_>>()[..] else {
+        let (fields, shared) =
+            worker.strip_suffix(" shared").map_or((worker, false), |fields| (fields, true));
+        let [lock, slot, token, pod, pid] = fields.split(' ').collect::<Vec<_>>()[..] else {
             bail!("it does not have six fields");
         };
         let (slot, token, pid) = (slot.parse()?, token.parse()?, pid.parse()?);
@@ -141,6 +144,7 @@ impl History {
             token,
             pod: pod.into(),
             pid,
+            shared,
             first: time,
             last: time,
         });

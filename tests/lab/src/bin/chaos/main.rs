@@ -3,7 +3,7 @@
 //! ```text
 //! sandbox   private network and process namespaces around all of the following
 //! world     the API server and the controllers, with `store` and `pods`, on the hosts of `network`
-//! history   what the work under `tenure run` writes, and `checker` judges
+//! history   what the work under `tenure run` and `key_work` write, and `checker` judges
 //! storm     seeded `faults`, several at once;  `drills`: one fault at a time, timed
 //! ```
 
@@ -12,6 +12,7 @@ mod checker;
 mod drills;
 mod faults;
 mod history;
+mod key_work;
 mod network;
 mod pods;
 mod sandbox;
@@ -50,18 +51,22 @@ enum Command {
     Drill(drills::Drill),
     #[command(hide = true)]
     Work(history::Work),
+    #[command(hide = true)]
+    KeyWork(key_work::KeyWork),
 }
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     let drill = match arguments.command {
         Some(Command::Work(work)) => return work.run().map(|()| ExitCode::SUCCESS),
+        Some(Command::KeyWork(work)) => return runtime()?.block_on(work.run()).map(|()| ExitCode::SUCCESS),
         Some(Command::Drill(drill)) => Some(drill),
         None => None,
     };
     let tenure = arguments.tenure.unwrap_or(std::env::current_exe()?.with_file_name("tenure"));
     ensure!(tenure.is_file(), "there is no {}: build it, or pass --tenure", tenure.display());
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    runtime()?.block_on(async {
         let Some(dir) = sandbox::inside() else { return sandbox::run_self(arguments.keep).await };
         let site = world::Site { tenure, dir, network: network::Network::start().await? };
         match drill {

@@ -1,10 +1,11 @@
-//! Pods whose container is a real `tenure run`, and the kubelet's part in their lives.
+//! Pods whose container is a real `tenure run` or a Rust client, and the kubelet's part in their lives.
 
 use std::cell::{Cell, RefCell};
 use std::fs;
 use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -63,10 +64,17 @@ impl Pod {
         let uid = create(lab, &name, lock.name).await?.into();
         let files = lab.credentials(&name).await?;
         let mut command = lab.agent("run", lock.name, &files, controllers);
+        command.args(lock.has_keys.then_some("--key=0"));
         command.args(["--stop-timeout=1s", "--"]).arg(std::env::current_exe()?);
         command.arg("work").arg(history).args([lock.name, &name]);
         command.args(lock.shift.map(|shift| format!("--shift={shift}")));
         command.args((number % 3 != 2).then_some("--stubborn"));
+        if lock.has_keys && number > 0 {
+            let mut program = Command::new(std::env::current_exe()?);
+            program.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            program.arg("key-work").arg(history).args([lock.name, &name, &lock.slots.to_string()]);
+            command = program;
+        }
         let (mut command, mut limit) = (node.enter(&command), None);
         if let Some((crowd, millicores)) = lock.starved {
             let cgroup = cgroups.add(&name, millicores)?;

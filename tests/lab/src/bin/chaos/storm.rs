@@ -39,17 +39,27 @@ pub struct Storm {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Locks {
-    /// Nine locks with 38 contenders: steady and busy, short leases, four slots, a shared key, CPU limits
+    /// Ten locks with 43 contenders: steady and busy, short leases, four slots, a shared key, CPU limits, keys
     Mixed,
     /// One lock with 64 slots and 256 contenders
     Semaphore,
+    /// Three locks in mode Keys, with different leases
+    Keys,
 }
 
 impl Locks {
     fn shapes(self) -> Vec<LockShape> {
         let (lock, lease) = (LockShape::new, Duration::from_secs);
+        let keys =
+            |name| LockShape { has_keys: true, slots: 4, contenders: 5, shift: Some("200ms"), ..lock(name) };
         match self {
+            Self::Keys => vec![
+                keys("orders"),
+                LockShape { lease: lease(2), ..keys("carts") },
+                LockShape { lease: lease(10), ..keys("jobs") },
+            ],
             Self::Mixed => vec![
+                keys("orders"),
                 lock("steady"),
                 LockShape { lease: lease(2), ..lock("short") },
                 LockShape { lease: lease(10), ..lock("long") },
@@ -137,7 +147,7 @@ async fn calm(world: &World<'_>) -> Result<()> {
             let mut work = work.iter().filter(|span| span.lock == lock.name);
             if !work.clone().any(|span| span.first > settled) {
                 waiting.push(lock.name);
-                if let Some(holder) = work.next() {
+                if let Some(holder) = work.next().filter(|_| !lock.has_keys) {
                     world.lab.request_handover(lock.name, &holder.token.to_string()).await?;
                 }
             }

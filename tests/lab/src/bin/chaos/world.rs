@@ -47,7 +47,9 @@ pub struct Shape {
 #[derive(Clone, Copy)]
 pub struct LockShape {
     pub name: &'static str,
+    /// For a lock with keys, their number.
     pub slots: u8,
+    pub has_keys: bool,
     pub contenders: usize,
     pub lease: Duration,
     /// How long the work lasts, if it ends by itself.
@@ -62,6 +64,7 @@ impl LockShape {
         Self {
             name,
             slots: 1,
+            has_keys: false,
             contenders: 4,
             lease: DEFAULT_LEASE,
             shift: None,
@@ -72,9 +75,9 @@ impl LockShape {
 
     pub async fn create(&self, lab: &Lab) -> Result<()> {
         let spec = json!({
-            "mode": "Agent",
+            "mode": if self.has_keys { "Keys" } else { "Agent" },
             "selector": {"matchLabels": {"lock": self.name}},
-            "slots": self.slots,
+            "slots": if self.has_keys { 1 } else { self.slots },
             "leaseDurationSeconds": self.lease.as_secs(),
             "sharedKey": self.shared_key,
         });

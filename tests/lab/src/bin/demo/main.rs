@@ -1,6 +1,7 @@
 //! `make demo` and `make playground`: the real controller on a local control plane.
 
 mod agent_mode;
+mod keys;
 mod playground;
 mod pod_mode;
 
@@ -46,7 +47,8 @@ async fn show(tenure: &Path, stay: bool) -> Result<()> {
         return playground::stay(&lab, &controllers, tenure).await;
     }
     pod_mode::show(&lab).await?;
-    agent_mode::show(&lab, &controllers).await
+    agent_mode::show(&lab, &controllers).await?;
+    keys::show(&lab, &controllers).await
 }
 
 async fn start(tenure: &Path) -> Result<(Lab, Controllers)> {

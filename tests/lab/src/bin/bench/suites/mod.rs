@@ -2,6 +2,8 @@
 
 mod agents;
 mod clean;
+mod key_faults;
+mod keys;
 mod latency;
 mod leases;
 mod pair;
@@ -27,6 +29,8 @@ pub async fn run(suite: Suite, bench: &Bench) -> Result<()> {
         Suite::Agents => agents::run(bench).await,
         Suite::Hold => agents::hold(bench).await,
         Suite::Throughput => throughput::run(bench).await,
+        Suite::Keys => keys::run(bench).await,
+        Suite::KeyFaults => key_faults::run(bench).await,
         Suite::Pair => pair::run(bench).await,
         Suite::Soak => soak::run(bench).await,
     }

@@ -1,0 +1,48 @@
+# Three replicas work through the same orders, and each order is locked by its name while one of them has it.
+# A program in Rust would lock through the client instead: see docs/keys.md.
+#   kubectl logs --prefix -l app=billing -c billing
+#   kubectl exec deploy/billing -c billing -- /opt/tenure/tenure keys --lock orders
+apiVersion: tenure.dev/v1
+kind: DistributedLock
+metadata: {name: orders}
+spec:
+  mode: Keys
+  selector: {matchLabels: {app: billing}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: billing}
+spec:
+  replicas: 3
+  selector: {matchLabels: {app: billing}}
+  template:
+    metadata: {labels: {app: billing}}
+    spec:
+      initContainers:
+        - name: tenure
+          image: tenure:0.1.0
+          args: [install, /opt/tenure]
+          volumeMounts: [{name: bin, mountPath: /opt/tenure}]
+      containers:
+        - name: billing
+          image: busybox:1.37
+          command: [sh, -c]
+          args:
+            - |
+              trap exit TERM
+              while true; do
+                for order in 1 2; do
+                  ORDER=$order /opt/tenure/tenure run --lock orders --key "order:$order" -- \
+                    sh -c 'echo "charging order $ORDER with token $TENURE_FENCING_TOKEN"; sleep 2' || sleep 1
+                done
+              done
+          volumeMounts:
+            - {name: bin, mountPath: /opt/tenure}
+            - {name: tenure, mountPath: /var/run/secrets/tenure}
+      volumes:
+        - {name: bin, emptyDir: {}}
+        - name: tenure
+          projected:
+            sources:
+              - serviceAccountToken: {audience: tenure, path: token}
+              - configMap: {name: tenure-ca}

@@ -29,7 +29,7 @@ async fn raw_member(world: &World, pod: &str) -> Result<Wire<Stream>> {
     loop {
         let answer: Value = timeout(PATIENCE, wire.receive()).await??;
         if let Some(binding) = answer["bind"].get("binding") {
-            wire.queue(&json!([{"restate": binding}, "restated"]))?;
+            wire.queue(&json!([{"restate": {"binding": binding}}, "restated"]))?;
         } else if answer == "open" {
             return Ok(wire);
         }
@@ -94,7 +94,7 @@ async fn a_member_that_floods_lies_or_stops_reading_harms_nobody() -> Result<()>
     let reader = keys.request(["read"]).shared().acquire().await?;
     rogue.queue(&json!([{"acquire": [1, {"keys": ["read"], "shared": true}]}]))?;
     rogue.queue_list((0..20).chain(0..20).map(|id| json!({"release": id})), FULL_FRAME)?;
-    rogue.queue(&json!([{"restate": 1}, "restated", {"try": [2, {"keys": [""]}]}]))?;
+    rogue.queue(&json!([{"restate": {"binding": 1}}, "restated", {"try": [2, {"keys": [""]}]}]))?;
     while timeout(PATIENCE, rogue.receive::<Value>()).await??["denied"]["denial"] != "KeyLength" {}
     ensure!(is_busy(&keys.try_lock("kept").await) && is_busy(&keys.try_lock("read").await));
     reader.release()?;

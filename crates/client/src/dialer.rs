@@ -10,6 +10,7 @@ use std::{fs, io};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use ring::rand::SystemRandom;
+use socket2::SockRef;
 use tenure_io::wire::{self, Wire};
 use tenure_protocol::frames::{ALPN, AUDIENCE, CA_NAME, Ground, Hello, Message, SERVER_NAME, Welcome};
 use tenure_protocol::keys::limits::LARGEST_FRAME;
@@ -37,6 +38,8 @@ const LOOKUP_FRESH: Duration = Duration::from_millis(200);
 /// A process with many bids that dialled all at once would starve its own heartbeats, and finish no
 /// handshake before all had timed out.
 const DIALS_PER_ADDRESS: usize = 16;
+/// Requests for keys beyond this wait in the member, where its heartbeats can overtake them.
+const MOST_UNSENT: u32 = 16 * 1024;
 const MAX_TOKEN: usize = wire::MAX_HELLO - 1024;
 const CHECK_CONTROLLER: &str = "check that Tenure is running, and the address in --controller";
 
@@ -109,6 +112,9 @@ impl Dialer {
         let exchange = async {
             let socket = timeout(CONNECT_DEADLINE, TcpStream::connect(address)).await??;
             wire::tune(&socket)?;
+            if hello.keys {
+                SockRef::from(&socket).set_tcp_notsent_lowat(MOST_UNSENT)?;
+            }
             let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
             let mut wire = Wire::new(timeout(HANDSHAKE_DEADLINE, connector.connect(name, socket)).await??);
             wire.queue(&hello)?;

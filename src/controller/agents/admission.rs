@@ -12,8 +12,11 @@ use tenure_rules::Identity;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
-use super::limits::{CONNECTIONS_PER_POD, KEY_CONNECTIONS, KEY_CONNECTIONS_PER_POD, Limit, Limits};
-use super::pace::Pace;
+use super::limits::{
+    CONNECTIONS_PER_POD, KEY_CONNECTIONS, KEY_CONNECTIONS_PER_NAMESPACE, KEY_CONNECTIONS_PER_POD, Limit,
+    Limits,
+};
+use super::pace::{Pace, Turn};
 use super::places::{Place, Places};
 use crate::api::{LockId, Namespace, PodName, PodUid};
 use crate::cluster::Patience;
@@ -50,7 +53,7 @@ impl Admitted {
         let for_keys = async { Some(self.for_keys.as_ref()?.namespace.turned_out().await) };
         tokio::select! {
             () = self.namespace.turned_out() => self.total,
-            Some(()) = for_keys => Limit::KeyConnections(KEY_CONNECTIONS),
+            Some(()) = for_keys => Limit::KeyConnections,
         }
     }
 
@@ -58,6 +61,12 @@ impl Admitted {
     pub fn protect(&self, may_hold: bool) {
         self.namespace.protect(may_hold);
         self.for_keys.iter().for_each(|places| places.namespace.protect(may_hold));
+    }
+
+    /// Waits until the rates of reports allow another. The next in line waits until the result is dropped.
+    pub async fn turn<'a>(&'a self, own: &'a Pace) -> [Turn<'a>; 3] {
+        let slowed = |limit| self.log(limit);
+        [own.turn(slowed).await, self.pod.shared.turn(slowed).await, self.namespace.shared.turn(slowed).await]
     }
 
     pub fn log(&self, limit: Limit) {
@@ -86,7 +95,7 @@ impl Admission {
             pods: Places::for_each(CONNECTIONS_PER_POD),
             namespaces: Places::in_all(limits.connections),
             pods_with_keys: Places::for_each(KEY_CONNECTIONS_PER_POD),
-            namespaces_with_keys: Places::in_all(KEY_CONNECTIONS),
+            namespaces_with_keys: Places::for_good(KEY_CONNECTIONS_PER_NAMESPACE, KEY_CONNECTIONS),
         }
     }
 
@@ -131,7 +140,7 @@ impl Admission {
         let pod = self.pods_with_keys.take(uid.clone(), Mutex::default);
         let pod = pod.ok_or(Limit::PodKeyConnections(KEY_CONNECTIONS_PER_POD))?;
         let namespace = self.namespaces_with_keys.take(namespace.clone(), Mutex::default);
-        Ok(KeyPlaces { pod, namespace: namespace.ok_or(Limit::KeyConnections(KEY_CONNECTIONS))? })
+        Ok(KeyPlaces { pod, namespace: namespace.ok_or(Limit::KeyConnections)? })
     }
 
     async fn review(&self, token: String, source: IpAddr) -> Result<Pod, Refusal> {

@@ -15,6 +15,7 @@ const UNAUTHENTICATED: usize = 1024;
 pub const CONNECTIONS_PER_POD: usize = 2048;
 /// These count as connections too, and have far larger buffers.
 pub const KEY_CONNECTIONS: usize = 1024;
+pub const KEY_CONNECTIONS_PER_NAMESPACE: usize = 768;
 pub const KEY_CONNECTIONS_PER_POD: usize = 128;
 
 /// A second. Leaves room for a lock that changes hands every 0.1 ms.
@@ -54,10 +55,10 @@ pub enum Limit {
     #[error("this pod is at its limit of {0} connections; spread its locks over more pods")]
     PodConnections(usize),
     #[error(
-        "the controller is at its limit of {0} connections for keys, and this namespace has its share of them; add \
-         another installation"
+        "the controller is at its limit of {KEY_CONNECTIONS} connections for keys, or this namespace at its limit of \
+         {KEY_CONNECTIONS_PER_NAMESPACE}; add another installation"
     )]
-    KeyConnections(usize),
+    KeyConnections,
     #[error("this pod is at its limit of {0} connections for keys; share one client in each process")]
     PodKeyConnections(usize),
     #[error("the controller is at its limit of {0} connections that have not said hello")]

@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 pub struct Places<K, T> {
     each: usize,
     total: usize,
+    spares_the_protected: bool,
     taken: Mutex<Taken<K, T>>,
 }
 
@@ -48,17 +49,22 @@ pub struct Place<K: Eq + Hash, T> {
 impl<K: Clone + Eq + Hash, T> Places<K, T> {
     /// Places for all parties together.
     pub fn in_all(total: usize) -> Arc<Self> {
-        Self::new(usize::MAX, total)
+        Self::new(usize::MAX, total, false)
     }
 
     /// Places for each party, however many parties there are.
     pub fn for_each(each: usize) -> Arc<Self> {
-        Self::new(each, usize::MAX)
+        Self::new(each, usize::MAX, false)
     }
 
-    fn new(each: usize, total: usize) -> Arc<Self> {
+    /// Places of which a protected one is never taken away. So no party may have them all.
+    pub fn for_good(each: usize, total: usize) -> Arc<Self> {
+        Self::new(each, total, true)
+    }
+
+    fn new(each: usize, total: usize, spares_the_protected: bool) -> Arc<Self> {
         let taken = Taken { total: 0, last_number: 0, parties: HashMap::new() };
-        Arc::new(Self { each, total, taken: Mutex::new(taken) })
+        Arc::new(Self { each, total, spares_the_protected, taken: Mutex::new(taken) })
     }
 
     pub fn limit(&self) -> usize {
@@ -75,7 +81,9 @@ impl<K: Clone + Eq + Hash, T> Places<K, T> {
         if taken.total >= self.total {
             // Between parties that differ by one, a place would only pass back and forth.
             let largest = taken.parties.values_mut().max_by_key(|party| party.occupants.len());
-            largest.filter(|largest| largest.occupants.len() > has + 1)?.turn_one_out();
+            largest
+                .filter(|largest| largest.occupants.len() > has + 1)?
+                .turn_one_out(self.spares_the_protected)?;
         } else {
             taken.total += 1;
         }
@@ -90,12 +98,11 @@ impl<K: Clone + Eq + Hash, T> Places<K, T> {
 
 impl<T> Party<T> {
     /// The newest goes first, and a protected one last.
-    fn turn_one_out(&mut self) {
+    fn turn_one_out(&mut self, spare_the_protected: bool) -> Option<()> {
         let unprotected = self.occupants.iter().rfind(|(_, it)| !it.protected.load(Ordering::Relaxed));
-        let number = unprotected.or(self.occupants.last_key_value()).map(|(number, _)| *number);
-        if let Some(occupant) = number.and_then(|number| self.occupants.remove(&number)) {
-            occupant.turned_out.notify_one();
-        }
+        let (&number, _) =
+            unprotected.or(self.occupants.last_key_value().filter(|_| !spare_the_protected))?;
+        self.occupants.remove(&number).map(|occupant| occupant.turned_out.notify_one())
     }
 }
 
@@ -151,6 +158,16 @@ mod tests {
         held.clear();
         let taken = places.taken.lock();
         assert!(taken.total == 0 && taken.parties.is_empty());
+    }
+
+    #[test]
+    fn a_protected_place_that_is_for_good_is_kept_and_the_newcomer_refused() {
+        let places = Places::for_good(3, 4);
+        let held = ["a", "a", "a", "b"].map(|party| places.take(party, || ()).unwrap());
+        held.iter().for_each(|place| place.protect(true));
+        assert!(places.take("c", || ()).is_none());
+        held[0].protect(false);
+        assert!(places.take("c", || ()).is_some() && held[0].turned_out().now_or_never().is_some());
     }
 
     #[test]

@@ -134,6 +134,7 @@ impl Session<'_> {
 
     async fn carry_requests(&mut self, admitted: &Admitted, places: &KeyPlaces) -> io::Result<Infallible> {
         let (id, inputs) = (self.id, self.inputs);
+        let pace = Pace::connection();
         self.connection.enlarge_for_keys()?;
         let mut requests: Vec<Request> = self.first_frame(admitted).await.map_err(without_keys)?;
         loop {
@@ -141,6 +142,13 @@ impl Session<'_> {
                 admitted.protect(true);
             }
             self.send_during(pin!(async {
+                // These can each cost a review or a page, so they count as reports.
+                if requests
+                    .iter()
+                    .any(|it| matches!(it, Request::Beat(_) | Request::Leave | Request::List(_)))
+                {
+                    drop(admitted.turn(&pace).await);
+                }
                 let _turns = (places.pod.shared.lock().await, places.namespace.shared.lock().await);
                 tell(inputs, || Input::Requests(id, requests)).await;
             }))
@@ -158,10 +166,7 @@ impl Session<'_> {
         loop {
             admitted.protect(matches!(report.stance, Stance::Holding { .. }));
             self.send_during(pin!(async {
-                let slowed = |limit| admitted.log(limit);
-                let _own = pace.turn(slowed).await;
-                let _pod = admitted.pod.shared.turn(slowed).await;
-                let _namespace = admitted.namespace.shared.turn(slowed).await;
+                let _turn = admitted.turn(&pace).await;
                 tell(inputs, || Input::Report(id, report)).await;
             }))
             .await?;

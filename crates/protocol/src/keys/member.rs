@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::limits::Denial;
-use super::{Answer, Beat, Request, RequestId, Scope};
+use super::{Answer, Beat, Request, RequestId, Restatement, Scope};
 use crate::contender::{Held, Validity};
 use crate::countdown::{Countdown, LONGEST_HEARTBEAT_INTERVAL};
 use crate::{Binding, Epoch, Moment, Token, rule};
@@ -30,6 +30,7 @@ pub enum Effect {
 pub struct Member {
     entries: BTreeMap<RequestId, Entry>,
     last_id: RequestId,
+    last_token: Option<Token>,
     bound: Option<(Binding, Epoch)>,
     /// The only connection that it takes grants and renewals from.
     link: Option<Link>,
@@ -181,7 +182,12 @@ impl Member {
             }
             State::Asking { .. } => None,
         };
-        self.unsent.push_back(Request::Restate(offered.0));
+        let promised_for = self.countdown.map_or_default(|countdown| countdown.over_at().since(now));
+        self.unsent.push_back(Request::Restate(Restatement {
+            binding: offered.0,
+            last_token: self.last_token,
+            promised_for,
+        }));
         self.unsent.extend(self.entries.iter().filter_map(restated));
         self.unsent.push_back(Request::Restated);
     }
@@ -209,6 +215,7 @@ impl Member {
             return self.unsent.extend(entry.asking(id));
         }
         entry.state = State::Held { token, warnings: self.warnings };
+        self.last_token = self.last_token.max(Some(token));
         self.effects.push_back(Effect::Granted(id, token));
     }
 

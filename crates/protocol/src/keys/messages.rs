@@ -55,14 +55,27 @@ pub struct Beat {
     pub binding: Binding,
 }
 
+/// What a member says of itself before it lists its holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Restatement {
+    /// The binding that it has taken.
+    pub binding: Binding,
+    /// The highest token that it has been granted. An earlier active may have issued that after this one took over.
+    pub last_token: Option<Token>,
+    /// What is left of the promise that it goes by.
+    #[serde(with = "millis")]
+    pub promised_for: Duration,
+}
+
 /// A message from a member.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
     /// It lives, and wants to be a member.
     Beat(Beat),
-    /// It has taken this binding. All its holds follow, by rising id.
-    Restate(Binding),
+    /// It has taken a binding. All its holds follow, by rising id.
+    Restate(Restatement),
     /// One of those holds.
     Holds(RequestId, Token, Scope),
     /// It has no others.

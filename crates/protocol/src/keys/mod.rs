@@ -18,4 +18,4 @@ pub mod limits;
 pub mod member;
 mod messages;
 
-pub use messages::{Answer, Beat, Cursor, Listed, Page, Request, RequestId, Scope};
+pub use messages::{Answer, Beat, Cursor, Listed, Page, Request, RequestId, Restatement, Scope};

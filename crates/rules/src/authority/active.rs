@@ -141,6 +141,14 @@ impl Active {
         self.hold_tokens.used(token);
     }
 
+    /// Takes a member's word for a token of an earlier active, up to the highest that an extension can have reached.
+    pub fn heard_of_hold_token(&mut self, token: Token) {
+        let reach = (self.extension_limit + LONGEST_AUTHORITY).as_micros().try_into().unwrap_or(i64::MAX);
+        if token > self.epoch.base() {
+            self.hold_tokens.used(token.min(self.epoch.base().plus(reach)));
+        }
+    }
+
     /// Where its own line of actives begins, if it has inherited none.
     pub fn unbroken_since(&self, alone_since: Moment) -> Moment {
         self.inherited_line.unwrap_or(alone_since.max(self.held_back_until.unwrap_or(Moment::LONG_AGO)))

@@ -160,6 +160,12 @@ impl Authority {
         self.active.as_ref()?.hold_tokens(now, self.record()?)
     }
 
+    pub fn heard_of_hold_token(&mut self, token: Token) {
+        if let Some(active) = &mut self.active {
+            active.heard_of_hold_token(token);
+        }
+    }
+
     pub fn used_hold_token(&mut self, token: Token) {
         if let Some(active) = &mut self.active {
             active.used_hold_token(token);

@@ -651,7 +651,9 @@ fn unknown_terms_end(cx: &Context, lock: &Lock) -> Moment {
     let found_at = if lock.spec.mode == Mode::Keys { now } else { cx.authority.found_at(now) };
     // A lock with no status may replace a deleted one, which left a term that no pod records.
     if now >= found_at && rule!("new-active-waits-on-a-new-lock", lock.status.installation.is_none()) {
-        cx.authority.active_since(now) + UNRECORDED_PROMISE
+        // The holds of a member whose pod has gone last for a whole lease.
+        let of_holds = if lock.spec.mode == Mode::Keys { lock.lease() } else { Duration::ZERO };
+        cx.authority.active_since(now) + UNRECORDED_PROMISE.max(of_holds)
     } else {
         found_at
     }

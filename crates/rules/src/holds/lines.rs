@@ -45,12 +45,14 @@ impl Line {
 impl Lines {
     /// Whether a request that arrived then can have all its keys now.
     pub fn admit(&self, scope: &Scope, arrival: Arrival) -> bool {
-        let is_free = |key| self.keys.get(key).is_none_or(|line| line.admits(scope.shared, arrival));
-        rule!(
-            "hold-needs-all-its-keys",
-            scope.keys.iter().all(is_free),
-            without = scope.keys.iter().any(is_free)
-        )
+        let clear = self.clear_keys(scope, arrival, 0);
+        rule!("hold-needs-all-its-keys", clear == scope.keys.len(), without = clear > 0)
+    }
+
+    /// How many of its keys, from the first, it could have now. The first `known` are not looked at again.
+    pub fn clear_keys(&self, scope: &Scope, arrival: Arrival, known: usize) -> usize {
+        let is_clear = |key: &&Key| self.keys.get(*key).is_none_or(|line| line.admits(scope.shared, arrival));
+        known + scope.keys[known..].iter().take_while(is_clear).count()
     }
 
     pub fn take(&mut self, scope: &Scope) {
@@ -84,6 +86,7 @@ impl Lines {
             let line = entry.get_mut();
             change(line);
             match line.waiting.as_ref().and_then(|waiting| waiting.first_key_value()) {
+                Some((_, first)) if self.called.last() == Some(first) => {}
                 Some((_, first)) => rule!("next-waiter-is-called", self.called.push(*first)),
                 None if line.readers == 0 && line.writers == 0 => drop(entry.remove()),
                 None => {}

@@ -42,7 +42,7 @@ impl KeyMemory {
     /// What is left for a lock that is known to use `own` bytes.
     pub fn room(&self, limit: usize, namespace: &Namespace, own: usize) -> Room {
         let in_namespace = self.by_namespace.get(namespace).copied().unwrap_or_default();
-        Room { size: limit.saturating_sub(self.total - own), neighbours: in_namespace - own }
+        Room { limit, others: self.total - own, neighbours: in_namespace - own, is_for_recovery: false }
     }
 
     /// A lock that was known to use `before` now uses `after`.
@@ -62,23 +62,29 @@ impl KeyMemory {
 /// The memory as one lock sees it.
 #[derive(Clone, Copy)]
 pub struct Room {
-    /// All that the other locks do not use.
-    size: usize,
-    /// What the other locks of its namespace use.
+    limit: usize,
+    /// What the other locks use, and those of its own namespace among them.
+    others: usize,
     neighbours: usize,
+    is_for_recovery: bool,
 }
 
 impl Room {
-    /// Whether a member and its lock may grow to these sizes.
-    pub fn allows(self, member: usize, lock: usize) -> bool {
-        let free = self.size.saturating_sub(lock);
-        member <= free.saturating_mul(MEMBER_MULTIPLE)
-            && lock <= free.saturating_mul(LOCK_MULTIPLE)
-            && lock + self.neighbours <= free.saturating_mul(NAMESPACE_MULTIPLE)
+    /// For the holds of a member in doubt. They were within their shares when they began, but others may have grown
+    /// since. Half the limit is added, so that a member which lies about its holds cannot crowd out true ones.
+    pub fn for_recovery(self) -> Self {
+        Self { is_for_recovery: true, ..self }
     }
 
-    /// Holds that exist already were within their shares when they began, but others may have grown since.
-    pub fn allows_again(self, lock: usize) -> bool {
-        lock <= self.size
+    /// Whether a member and its lock may grow to these sizes.
+    pub fn allows(self, member: usize, lock: usize) -> bool {
+        let total = self.others + lock;
+        let is_within = |(size, multiple): (usize, usize)| {
+            let free = self.limit.saturating_sub(if self.is_for_recovery { size } else { total });
+            size <= free.saturating_mul(multiple)
+        };
+        let shares =
+            [(member, MEMBER_MULTIPLE), (lock, LOCK_MULTIPLE), (lock + self.neighbours, NAMESPACE_MULTIPLE)];
+        shares.into_iter().all(is_within) && total <= self.limit.saturating_add(self.limit / 2)
     }
 }

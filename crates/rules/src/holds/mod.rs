@@ -32,13 +32,20 @@ pub struct Table {
 #[derive(Default)]
 struct Account {
     holds: BTreeMap<RequestId, Hold>,
-    waiting: BTreeMap<RequestId, (Arrival, Scope)>,
+    waiting: BTreeMap<RequestId, Waiter>,
     bytes: usize,
 }
 
 struct Hold {
     token: Token,
     scope: Scope,
+}
+
+struct Waiter {
+    arrival: Arrival,
+    scope: Scope,
+    /// So many of its keys were clear when it was last called. Nobody passes a waiter, so a call goes on from there.
+    clear_keys: usize,
 }
 
 /// Takes what comes of requests, and numbers the holds.
@@ -118,7 +125,7 @@ impl Table {
         } else {
             (self.arrivals, self.waiters) = (self.arrivals + 1, self.waiters + 1);
             self.lines.join(&scope, self.arrivals, (account_id, id));
-            account.waiting.insert(id, (self.arrivals, scope));
+            account.waiting.insert(id, Waiter { arrival: self.arrivals, scope, clear_keys: 0 });
         }
         Ok(())
     }
@@ -129,7 +136,7 @@ impl Table {
         let freed = if let Some(Hold { scope, .. }) = account.holds.remove(&id) {
             self.lines.give_back(&scope);
             cost_of_a_hold(&scope)
-        } else if let Some((arrival, scope)) = account.waiting.remove(&id) {
+        } else if let Some(Waiter { arrival, scope, .. }) = account.waiting.remove(&id) {
             self.lines.step_out(&scope, arrival);
             self.waiters -= 1;
             cost_of_a_waiter(&scope)
@@ -143,11 +150,14 @@ impl Table {
     pub fn serve(&mut self, outcomes: &mut Outcomes) {
         while let Some((account_id, id)) = self.lines.next_called() {
             let Some(account) = self.accounts.get_mut(&account_id) else { continue };
-            let btree_map::Entry::Occupied(waiter) = account.waiting.entry(id) else { continue };
-            if !self.lines.admit(&waiter.get().1, waiter.get().0) {
+            let btree_map::Entry::Occupied(mut waiter) = account.waiting.entry(id) else { continue };
+            let Waiter { arrival, scope, clear_keys } = waiter.get_mut();
+            *clear_keys = self.lines.clear_keys(scope, *arrival, *clear_keys);
+            // A restated hold can have taken a key that was clear.
+            if *clear_keys < scope.keys.len() || !self.lines.admit(scope, *arrival) {
                 continue;
             }
-            let (arrival, scope) = waiter.remove();
+            let Waiter { arrival, scope, .. } = waiter.remove();
             self.lines.take(&scope);
             self.lines.step_out(&scope, arrival);
             let freed = cost_of_a_waiter(&scope) - cost_of_a_hold(&scope);
@@ -186,7 +196,7 @@ impl Table {
         }
         let is_valid = scope.normalize().is_ok() && account.holds.len() < HOLDS_OF_A_MEMBER;
         let cost = cost_of_a_hold(&scope);
-        if !is_valid || !room.allows_again(self.bytes + cost) {
+        if !is_valid || !room.allows(account.bytes + cost, self.bytes + cost) {
             return Restated::Refused;
         }
         (account.bytes, self.bytes) = (account.bytes + cost, self.bytes + cost);
@@ -230,7 +240,8 @@ impl Table {
             let first = if owner == from.0 { from.1 } else { RequestId(0) };
             let at = move |id: &RequestId| Cursor(owner, *id);
             let holds = account.holds.range(first..).map(move |(id, it)| (at(id), &it.scope, Ok(it.token)));
-            let waiting = account.waiting.range(first..).map(move |(id, it)| (at(id), &it.1, Err(it.0)));
+            let waiting =
+                account.waiting.range(first..).map(move |(id, it)| (at(id), &it.scope, Err(it.arrival)));
             holds.merge_by(waiting, |a, b| a.0.1 < b.0.1)
         })
     }

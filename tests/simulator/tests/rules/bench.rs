@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tenure_protocol::keys::Answer;
 use tenure_protocol::{Moment, Notice, Report, Stance};
 use tenure_rules::api::{LockId, LockSpec, LockStatus, PodName};
 use tenure_rules::{
-    Action, Identity, Input, KeyOperation, KeyReply, Label, LeaseAnswer, LeaseRecord, LeaseView, Life,
-    ListId, Lock, Mark, MarkWrite, Note, Now, Outcome, Peer, Pod, Replica, SessionId, Settings, StoreFault,
-    Version,
+    Action, Census, Identity, Input, KeyOperation, KeyReply, Label, LeaseAnswer, LeaseRecord, LeaseView,
+    Life, ListId, Lock, Mark, MarkWrite, Note, Now, Outcome, Peer, Pledge, Pod, Replica, SessionId, Settings,
+    StoreFault, Version,
 };
 
 /// What the API server has.
@@ -28,7 +29,13 @@ pub struct Bench {
     pub redis_is_down: bool,
     /// This standby pledges whenever it is asked.
     pub pledger: Option<&'static str>,
+    /// That standby is of a release that drops the ceiling of a pledge.
+    pub pledger_is_old: bool,
+    /// The last note of a replica that has crashed, and of the present one.
+    board: [Option<Note>; 2],
+    pub wall_clock_lag: Duration,
     pub notices: Vec<(SessionId, Notice)>,
+    pub answers: Vec<(SessionId, Answer)>,
     /// The requests of this kind are not answered, and wait in `held_back`.
     withheld_kind: Option<fn(&Action) -> bool>,
     held_back: Vec<Action>,
@@ -88,6 +95,10 @@ impl Bench {
             stored,
             redis_is_down: false,
             pledger: None,
+            pledger_is_old: false,
+            board: [None, None],
+            wall_clock_lag: Duration::ZERO,
+            answers: Vec::new(),
             notices,
             withheld_kind,
             held_back,
@@ -104,7 +115,7 @@ impl Bench {
     pub fn crash(&mut self) {
         self.replica = Replica::new(settings(&format!("successor-{}", self.version), &[]));
         (self.withheld_kind, self.held_back) = (None, Vec::new());
-        self.notices.clear();
+        (self.notices, self.answers, self.board) = (Vec::new(), Vec::new(), [self.board[1].take(), None]);
         self.everything().into_iter().for_each(|input| self.handle(input));
     }
 
@@ -149,7 +160,10 @@ impl Bench {
     }
 
     pub fn now(&self) -> Now {
-        Now { moment: Moment::from_origin(self.elapsed), wall: Timestamp::UNIX_EPOCH + self.elapsed }
+        Now {
+            moment: Moment::from_origin(self.elapsed),
+            wall: Timestamp::UNIX_EPOCH + self.elapsed - self.wall_clock_lag,
+        }
     }
 
     pub fn pass(&mut self, span: Duration) {
@@ -244,6 +258,10 @@ impl Bench {
         self.handle(answer);
     }
 
+    pub fn census(&self) -> Census {
+        self.replica.census(self.now())
+    }
+
     pub fn has_authority(&self) -> bool {
         self.replica.has_authority(self.now().moment)
     }
@@ -317,8 +335,13 @@ impl Bench {
             }
             Action::Post(_) if self.redis_is_down => Input::Board(None),
             Action::Post(note) => {
-                let pledge = |from: &str| Note { from: from.into(), pledge: note.request, ..Note::default() };
-                Input::Board(Some(self.pledger.map(pledge).into_iter().chain([note.clone()]).collect()))
+                let echo = note
+                    .request
+                    .map(|it| Pledge { ceiling: it.ceiling.filter(|_| !self.pledger_is_old), ..it });
+                let pledge =
+                    self.pledger.map(|from| Note { from: from.into(), pledge: echo, ..Note::default() });
+                self.board[1] = Some(note);
+                Input::Board(Some(self.board.iter().flatten().cloned().chain(pledge).collect()))
             }
             Action::WriteLease(base, _) if base != self.stored.lease.as_ref().map(|lease| lease.version) => {
                 Input::LeaseAnswered(LeaseAnswer::Found(self.stored.lease.clone()))
@@ -355,6 +378,10 @@ impl Bench {
             }
             Action::Notify(session, notice) => {
                 self.notices.push((session, notice));
+                return None;
+            }
+            Action::Answer(session, answer) => {
+                self.answers.push((session, answer));
                 return None;
             }
             _ => return None,

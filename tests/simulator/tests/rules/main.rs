@@ -2,6 +2,8 @@
 
 mod bench;
 mod candidates;
+mod key_limits;
+mod keys;
 mod members;
 mod mutants;
 mod names;
@@ -9,4 +11,5 @@ mod queue;
 mod reports;
 mod scenarios;
 mod seeds;
+mod shop;
 mod successors;

@@ -11,17 +11,21 @@
 use std::time::Duration;
 
 use tenure_protocol::keys::limits::{Denial, REQUESTS_A_SECOND};
-use tenure_protocol::keys::{Answer, RequestId, Scope};
+use tenure_protocol::keys::{Answer, RequestId, Restatement, Scope};
 use tenure_protocol::{Binding, Epoch, Moment, Token, rule};
 
 use super::super::ending::{self, Finding, Suspect};
 use super::super::term::{AgentHolder, valid_lease};
 use super::streams::Stream;
-use crate::api::MemberStatus;
+use crate::api::{MAX_LEASE_SECONDS, MemberStatus};
 use crate::authority::Strength;
 use crate::context::Context;
 use crate::holds::{AccountId, Restated, Room, Table};
+use crate::time::outlast;
 use crate::{Action, MemberRecord, Pod, SessionId};
+
+/// Its holds are renewed while it restates them, but one that never finishes must not hold its lock up for ever.
+const LONGEST_RESTATEMENT: Duration = Duration::from_secs(20);
 
 pub struct Member {
     entry: MemberStatus,
@@ -34,6 +38,8 @@ pub struct Member {
     link: Option<(SessionId, Step)>,
     /// It has holds that no known active can have granted, as after a restore of etcd. They are left to run out.
     has_strange_holds: bool,
+    /// When it first began the restatement that it has yet to finish, and when the promise ends that it then went by.
+    restating: Option<(Moment, Moment)>,
     /// The second in which it is making requests, and how many it has made.
     rate: Option<(Moment, u32)>,
 }
@@ -80,8 +86,8 @@ impl Member {
         entry.lease_duration_seconds = valid_lease(entry.lease_duration_seconds);
         let promises =
             AgentHolder::inherited(entry.agent.clone(), cx.now.moment, entry.lease(), quarantined_until);
-        let (binding, link, has_strange_holds, rate) = Default::default();
-        Self { entry, account, promises, standing, binding, link, has_strange_holds, rate }
+        let (binding, link, has_strange_holds, restating, rate) = Default::default();
+        Self { entry, account, promises, standing, binding, link, has_strange_holds, restating, rate }
     }
 
     pub fn entry(&self) -> &MemberStatus {
@@ -159,37 +165,58 @@ impl Member {
         self.heeds(stream.id) && stream.heard.is_some_and(|(beat, _)| Some(beat.binding) <= self.binding)
     }
 
-    /// Asks it to heed this connection, unless it does.
-    pub fn follow(&mut self, cx: &mut Context, epoch: Epoch, stream: Option<&Stream>, table: &mut Table) {
+    /// Asks it to heed this connection, unless it does. Returns whether it has asked.
+    pub fn follow(
+        &mut self,
+        cx: &mut Context,
+        epoch: Epoch,
+        stream: Option<&Stream>,
+        table: &mut Table,
+    ) -> bool {
         self.has_strange_holds &= table.has_holds_of(self.account);
         if stream.is_some_and(|stream| self.is_linked_to(stream)) {
-            return;
+            return false;
         }
         self.unlink(cx, table);
         let Some((session, (beat, _))) = stream.and_then(|stream| Some((stream.id, stream.heard?))) else {
-            return;
+            return false;
         };
         let own = self.binding.filter(|own| *own >= beat.binding);
         // In an extension, a higher binding may be a successor's.
         let may_raise =
             rule!("extension-takes-no-member-back", cx.strength == Strength::Leased, without = true);
         let raised = || may_raise.then(|| beat.binding.max(self.entry.binding).next(epoch));
-        let Some(binding) = own.or_else(raised).filter(|_| cx.has_authority()) else { return };
+        let Some(binding) = own.or_else(raised).filter(|_| cx.has_authority()) else { return false };
         (self.binding, self.link) = (Some(binding), Some((session, Step::Asked)));
         cx.emit(Action::Answer(session, Answer::Bind { epoch, binding }));
+        true
     }
 
-    pub fn begin_restating(&mut self, now: Moment, binding: Binding) {
+    pub fn begin_restating(
+        &mut self,
+        cx: &mut Context,
+        Restatement { binding, last_token, promised_for }: Restatement,
+    ) {
+        let now = cx.now.moment;
         let is_awaited =
             rule!("restatement-answers-the-last-bind", self.binding == Some(binding), without = true);
         if let Some((_, step @ Step::Asked)) = self.link.as_mut().filter(|_| is_awaited) {
             *step = Step::Restating(None);
             // It takes no renewal from an earlier active any more.
             self.promises.inherits_until(now + self.entry.lease());
+            let began = self.restating.map_or(now, |(began, _)| began);
+            self.restating =
+                Some((began, now + outlast(promised_for.min(Duration::from_secs(MAX_LEASE_SECONDS.into())))));
+            if let Some(token) =
+                rule!("successor-is-above-its-members-tokens", last_token).filter(|_| self.is_in_doubt())
+            {
+                cx.authority.heard_of_hold_token(token);
+            }
         }
     }
 
     pub fn restate(&mut self, id: RequestId, hold: (Token, Scope), table: &mut Table, room: Room) {
+        let room = if self.is_in_doubt() { room.for_recovery() } else { room };
         let Some((_, step @ Step::Restating(_))) = &mut self.link else { return };
         let Step::Restating(previous) = std::mem::replace(step, Step::Restating(Some(id))) else { return };
         match rule!(
@@ -212,6 +239,10 @@ impl Member {
         let (Step::Restating(last), Some(binding)) = (*step, self.binding) else { return false };
         table.finish_restating(self.account, last);
         *step = Step::Closed;
+        // A restore can have wiped out that it joined with a longer lease.
+        if let Some((_, until)) = self.restating.take().filter(|_| table.has_holds_of(self.account)) {
+            rule!("restated-holds-keep-their-promise", self.promises.lasts_until(until));
+        }
         if std::mem::replace(&mut self.standing, Standing::Confirmed) != Standing::Confirmed {
             (self.entry.binding, self.entry.orphaned) = (binding, false);
         }
@@ -227,9 +258,11 @@ impl Member {
 
     /// Answers its latest heartbeat, once.
     pub fn renew(&mut self, cx: &mut Context, stream: &Stream, table: &Table) {
-        let Some((beat, at)) = stream.heard.filter(|_| self.is_in_step() && self.is_linked_to(stream)) else {
-            return;
-        };
+        let is_restating = matches!(self.link, Some((_, Step::Restating(_))))
+            && !(self.is_joining() || self.has_strange_holds)
+            && self.restating.is_some_and(|(began, _)| cx.now.moment < began + LONGEST_RESTATEMENT);
+        let may_renew = (self.is_in_step() || is_restating) && self.is_linked_to(stream);
+        let Some((beat, at)) = stream.heard.filter(|_| may_renew) else { return };
         if !rule!("renewal-of-keys-needs-authority", cx.has_authority(), without = true) {
             return;
         }
@@ -241,7 +274,7 @@ impl Member {
             cx.emit(Action::Answer(stream.id, Answer::Renewed { from: beat.sent, lease }));
         }
         // One that waits for its record stays too.
-        if is_promised || !table.has_holds_of(self.account) {
+        if is_promised || !(is_restating || table.has_holds_of(self.account)) {
             self.promises.promised(beat.sent, at + rule!("holds-last-until-the-promise-ends", lease));
         }
     }

@@ -161,9 +161,10 @@ impl Keys {
             self.timer.set(cx.now.moment + TOKEN_RETRY);
         }
         for (process, member) in self.roster.iter_mut() {
-            let stream = self.streams.of(process);
-            member.follow(cx, epoch, stream, &mut self.table);
-            stream.inspect(|stream| member.renew(cx, stream, &self.table));
+            if member.follow(cx, epoch, self.streams.of(process), &mut self.table) {
+                self.streams.tell_again(process);
+            }
+            self.streams.of(process).inspect(|stream| member.renew(cx, stream, &self.table));
             let may_open = obstacle.is_none() && is_wanted(cx, member) && is_enrolled(cx, &listing, member);
             member.set_open(cx, &mut self.table, may_open && member.is_in_step());
             // A member that has just joined has no timer yet.
@@ -253,11 +254,11 @@ impl Keys {
         let (now, table) = (cx.now.moment, &mut self.table);
         let room = cx.key_memory.room(cx.settings.key_memory, &cx.id.namespace, self.counted);
         let mut outcomes = outcomes(cx);
-        if outcomes.is_none() {
+        let mut needs_review = outcomes.is_none() && self.roster.iter().any(|it| it.open_session().is_some());
+        if needs_review {
             self.roster.iter_mut().for_each(|(_, member)| member.set_open(cx, table, false));
         }
         let mut member = self.roster.get_mut(&stream.process).filter(|member| member.heeds(session));
-        let mut needs_review = outcomes.is_none() && cx.has_authority() && member.is_some();
         let (mut leaves, mut listing) = (false, None);
         for request in requests {
             let waits = matches!(request, Request::Acquire(..));
@@ -278,7 +279,7 @@ impl Keys {
                     outcomes.iter_mut().for_each(|outcomes| table.serve(outcomes));
                     needs_review |= !table.has_holds_of(member.account) && member.open_session().is_none();
                 }
-                (Request::Restate(binding), Some(member)) => member.begin_restating(now, binding),
+                (Request::Restate(restatement), Some(member)) => member.begin_restating(cx, restatement),
                 (Request::Holds(id, token, scope), Some(member)) => {
                     member.restate(id, (token, scope), table, room)
                 }

@@ -88,9 +88,16 @@ impl Streams {
 
     /// The process has fallen silent, so it must speak again before it is enrolled again.
     pub fn forget_heartbeat(&mut self, process: &Process) {
-        if let Some(stream) = self.by_process.get(process).and_then(|id| self.all.get_mut(id)) {
-            stream.heard = None;
-        }
+        self.of_mut(process).into_iter().for_each(|stream| stream.heard = None);
+    }
+
+    /// A member forgets its obstacle when it takes a binding.
+    pub fn tell_again(&mut self, process: &Process) {
+        self.of_mut(process).into_iter().for_each(|stream| stream.told = None);
+    }
+
+    fn of_mut(&mut self, process: &Process) -> Option<&mut Stream> {
+        self.all.get_mut(self.by_process.get(process)?)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Stream> {

@@ -79,6 +79,11 @@ impl AgentHolder {
         self.promised_from = self.promised_from.max(Some(sent));
     }
 
+    /// It goes by a promise that this active has not made.
+    pub fn lasts_until(&mut self, until: Moment) {
+        self.promised_until = self.promised_until.max(until);
+    }
+
     /// No promise of an earlier active lasts beyond `latest`, as when the agent has said that it ignores them.
     pub fn inherits_until(&mut self, latest: Moment) {
         self.inherited_until = self.inherited_until.map(|until| until.min(latest));

@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(long, env = "TENURE_LOCK", value_name = "NAME", value_parser = options::lock_name)]
     lock: String,
     /// Print one JSON object a line, in place of a table.
-    #[arg(long)]
+    #[arg(long, env = "TENURE_JSON")]
     json: bool,
     #[command(flatten)]
     connection: Connection,

@@ -293,12 +293,9 @@ impl World {
         deposed.keys.iter().any(is_only_there).then_some(Excuse::TwoPrimaries)
     }
 
-    pub(super) fn excuse_for_holds(&self, _old: usize, _new: usize) -> Option<Excuse> {
-        None
-    }
-
     pub(super) fn excuse_for_a_hold_token(&self) -> Option<Excuse> {
-        (self.climate.wall_has_stepped && self.ledger.lease_lost_at.is_some()).then_some(Excuse::FallingToken)
+        let lacks_the_ceiling = self.ledger.lease_lost_at.is_some() || self.ledger.has_passed_over_standbys;
+        (self.climate.wall_has_stepped && lacks_the_ceiling).then_some(Excuse::FallingToken)
     }
 
     /// With the controller's Lease lost, and the lock's status lost or behind, only the wall clocks order tokens.

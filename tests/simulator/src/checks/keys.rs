@@ -57,12 +57,8 @@ impl World {
             let work = agent.tasks.values().filter(|task| clashes(&task.scope)).filter_map(|task| task.work);
             rivals.extend(work.filter(|work| work.may_be_running(now)).map(|work| (other, work.token)));
         }
-        for (other, theirs) in rivals {
-            match self.excuse_for_holds(other, index) {
-                Some(excuse) => self.count(excuse.into()),
-                None => self
-                    .fail(Check::Exclusion, format!("k{index} holds #{token} beside #{theirs} of k{other}")),
-            }
+        if let Some((other, theirs)) = rivals.first() {
+            self.fail(Check::Exclusion, format!("k{index} holds #{token} beside #{theirs} of k{other}"));
         }
 
         for key in &scope.keys {

@@ -92,6 +92,8 @@ pub struct Ledger {
     pub is_held_back: bool,
     /// After a restore, a replica that had never seen a newer Lease has been the active.
     pub has_blind_active: bool,
+    /// A replica has taken over from an active whose standbys it was not among, and so knows of no pledge.
+    pub has_passed_over_standbys: bool,
     pub lease_lost_at: Option<Time>,
     /// When a write to a lock or a pod was last sent.
     pub last_write: Time,

@@ -162,6 +162,10 @@ impl World {
             && record.active.as_ref().is_some_and(|it| it.id == self.controllers[writer].id)
         {
             self.ledger.last_to_take_over = Some(writer);
+            let standbys =
+                self.api.record().filter(|it| it.active.is_some()).map_or_default(|it| &it.standbys[..]);
+            self.ledger.has_passed_over_standbys |=
+                !standbys.is_empty() && standbys.iter().all(|it| it.id != self.controllers[writer].id);
             let covers_every_term = |it: &Quarantine| it.covers == Coverage::EveryTerm;
             // An old release stores no predecessors.
             self.ledger.is_held_back = record.quarantine.as_ref().is_some_and(covers_every_term)

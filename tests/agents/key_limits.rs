@@ -114,14 +114,18 @@ async fn a_member_that_floods_lies_or_stops_reading_harms_nobody() -> Result<()>
             }
             tokio::task::yield_now().await;
         }
-        std::future::pending().await
+        std::future::pending::<()>().await;
     };
     let goes_on = world.throughout(OVER_A_LEASE, "the others to go on", async || {
         keys.request(["fresh"]).acquire_within(PATIENCE).await?.release()?;
-        Ok(ensure!(term.valid_for() > Duration::ZERO && hold.valid_for() > Duration::ZERO))
+        ensure!(term.valid_for() > Duration::ZERO && hold.valid_for() > Duration::ZERO);
+        Ok(())
     });
     tokio::select! { outcome = goes_on => outcome?, () = flood => {} }
-    let members = async || Ok(ensure!(world.status(LOCK).await?.members.len() == 1));
+    let members = async || {
+        ensure!(world.status(LOCK).await?.members.len() == 1);
+        Ok(())
+    };
     world.eventually("the silent members to expire", members).await?;
     let log = world.controllers.first().context("no replica")?.process.log();
     ensure!(log.contains("connection ended") && !log.contains("private text"), "{log}");

@@ -17,7 +17,10 @@ async fn still_holds(world: &World, hold: &Hold, other: &KeyLock) -> Result<()> 
     let fresh = other.request(["fresh"]).acquire_within(WAIT).await?;
     ensure!(fresh.token() > hold.token());
     world
-        .eventually("the key to be busy", async || Ok(ensure!(is_busy(&other.try_lock("kept").await))))
+        .eventually("the key to be busy", async || {
+            ensure!(is_busy(&other.try_lock("kept").await));
+            Ok(())
+        })
         .await?;
     ensure!(!hold.valid_for().is_zero());
     Ok(())
@@ -78,7 +81,10 @@ async fn members_go_on_locking_without_redis_and_without_the_api_server() -> Res
     let renewals = world.authority().await?.renewals;
     world.controllers.iter().for_each(|replica| replica.faults().api.set(Fault::Pass));
     world
-        .eventually("a renewal", async || Ok(ensure!(world.authority().await?.renewals != renewals)))
+        .eventually("a renewal", async || {
+            ensure!(world.authority().await?.renewals != renewals);
+            Ok(())
+        })
         .await?;
     world.can_lock(&b).await?;
     world.controllers.iter().for_each(|replica| replica.faults().redis.set(Fault::Refuse));

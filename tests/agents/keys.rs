@@ -33,7 +33,7 @@ impl World {
     }
 
     pub async fn can_lock(&self, keys: &KeyLock) -> Result<()> {
-        self.eventually("a hold", async || Ok(drop(keys.try_lock(keys.id().to_string()).await?))).await
+        self.eventually("a hold", async || Ok(keys.try_lock(keys.id().to_string()).await?.release()?)).await
     }
 
     /// Waits until the active has this many holds and waiters.

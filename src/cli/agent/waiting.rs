@@ -117,7 +117,7 @@ impl<'a> Narrator<'a> {
             Ok(_) if self.said.is_empty() => {}
             Ok(token) => say(format_args!("holding lock {lock} with token {token}")),
             Err(error) if self.said.back() == Some(error) => {
-                say(format_args!("gave up waiting for lock {lock}"))
+                say(format_args!("gave up waiting for lock {lock}"));
             }
             Err(error) => say(format_args!("cannot get lock {lock}: {error}")),
         }

@@ -50,7 +50,10 @@ pub struct KeyPlaces {
 impl Admitted {
     /// Resolves when the connection must make way for another namespace's.
     pub async fn turned_out(&self) -> Limit {
-        let for_keys = async { Some(self.for_keys.as_ref()?.namespace.turned_out().await) };
+        let for_keys = async {
+            self.for_keys.as_ref()?.namespace.turned_out().await;
+            Some(())
+        };
         tokio::select! {
             () = self.namespace.turned_out() => self.total,
             Some(()) = for_keys => Limit::KeyConnections,

@@ -164,7 +164,9 @@ mod tests {
     fn a_protected_place_that_is_for_good_is_kept_and_the_newcomer_refused() {
         let places = Places::for_good(3, 4);
         let held = ["a", "a", "a", "b"].map(|party| places.take(party, || ()).unwrap());
-        held.iter().for_each(|place| place.protect(true));
+        for place in &held {
+            place.protect(true);
+        }
         assert!(places.take("c", || ()).is_none());
         held[0].protect(false);
         assert!(places.take("c", || ()).is_some() && held[0].turned_out().now_or_never().is_some());

@@ -145,7 +145,9 @@ impl Election {
         // A namespace that is not watched is never listed, and its waiters still hear that there is no lock.
         if cx.has_authority() && (cx.is_synced || (cx.any_is_synced && lock.is_none())) {
             let Self { slots, members, keys, granter, marks, witnesses, candidates, writer, .. } = self;
-            keys.iter_mut().for_each(|keys| keys.inform(cx, lock, marks, writer));
+            if let Some(keys) = keys {
+                keys.inform(cx, lock, marks, writer);
+            }
             let parts =
                 Overview { slots, members, keys: None, granter, marks, witnesses, candidates, writer };
             self.waiters.inform(cx, epoch, lock, &mut self.sessions, &parts);

@@ -66,7 +66,7 @@ impl World {
             // Two readers can hear of their holds in either order.
             let earlier = if scope.shared { *of_writers } else { *of_all };
             *of_all = Some(token).max(*of_all);
-            *of_writers = Some(token).filter(|_| !scope.shared).max(*of_writers);
+            *of_writers = (!scope.shared).then_some(token).max(*of_writers);
             let Some(earlier) = earlier.filter(|earlier| *earlier >= token) else { continue };
             match self.excuse_for_a_hold_token() {
                 Some(excuse) => drop(self.counts.insert(excuse.into(), 1)),
@@ -85,7 +85,9 @@ impl World {
             Input::Disconnected(session) => ledger.close(*session),
             Input::Requests(session, requests) => {
                 let place = (controller, self.key_agents[self.pipes[session].agent].lock);
-                requests.iter().for_each(|request| ledger.take(*session, place, request));
+                for request in requests {
+                    ledger.take(*session, place, request);
+                }
             }
             _ => {}
         }

@@ -209,9 +209,9 @@ impl World {
             self.believe(index, lock);
             for _ in 0..self.plans[lock].agents_in_each_pod {
                 if self.plays_keys {
-                    self.start_key_agent(index, lock)
+                    self.start_key_agent(index, lock);
                 } else {
-                    self.start_agent(index, lock)
+                    self.start_agent(index, lock);
                 }
             }
         }

@@ -1,6 +1,8 @@
 //! Replicas and agents of a release that knows nothing of members. They run today's rules, and neither read nor
 //! write what that release has no fields for.
 
+use std::time::Duration;
+
 use tenure_protocol::Report;
 use tenure_rules::{Action, Input, LeaseAnswer, LeaseRecord, LeaseView, Lock, Mark, Outcome, Pod};
 
@@ -48,5 +50,5 @@ fn lease(record: &mut LeaseRecord) {
         (peer.knows_members, peer.pod) = (false, None);
     }
     record.predecessors.clear();
-    record.unbroken = Default::default();
+    record.unbroken = Duration::ZERO;
 }

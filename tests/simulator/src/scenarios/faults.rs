@@ -301,7 +301,7 @@ impl World {
             }
             Fault::ReleaseForced => self.force_release(index)?,
             Fault::PreemptToggled if !self.plays_keys => {
-                self.edit_spec(index, |spec| spec.preempt = !spec.preempt)
+                self.edit_spec(index, |spec| spec.preempt = !spec.preempt);
             }
             Fault::HandoverRequested => {
                 let request = match self.dice.index(5) {

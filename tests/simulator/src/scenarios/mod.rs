@@ -25,6 +25,7 @@ const QUIET: Time = 6 * SECOND;
 
 /// What differs from seed to seed.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Climate {
     pub replicas: usize,
     pub pods: usize,

@@ -21,6 +21,7 @@ pub struct Stored {
     pub pods: BTreeMap<PodName, Pod>,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Bench {
     replica: Replica,
     elapsed: Duration,

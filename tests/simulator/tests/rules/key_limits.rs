@@ -13,7 +13,7 @@ use tenure_simulator::Dice;
 
 use crate::bench::ready_pod;
 use crate::queue::{A, B, LOCK, SECOND};
-use crate::shop::{Shop, identity, scope, spec};
+use crate::shop::{Shop, connected, scope, spec};
 
 /// Sends one frame, and counts what comes of its requests.
 fn send(
@@ -48,7 +48,7 @@ fn join(shop: &mut Shop, number: usize, lock: &str, pod: &str) -> SessionId {
     if !shop.stored.pods.contains_key(&pod.into()) {
         shop.put_pod(ready_pod(pod));
     }
-    shop.handle(Input::Connected(session, identity(lock, pod, &number.to_string())));
+    shop.handle(connected(session, lock, pod, &number.to_string()));
     let beat = Beat { sent: shop.now().moment, binding: Binding::default() };
     shop.handle(Input::Requests(session, vec![Request::Beat(beat)]));
     shop.pass(SECOND / 100);
@@ -202,7 +202,7 @@ fn whatever_a_member_sends_another_keeps_its_hold_and_nothing_is_left_over() {
             let mut frame: Vec<_> = (0..dice.index(6)).map(|_| any_request(&mut dice, binding)).collect();
             if dice.percent(15) {
                 session = SessionId(2000 + round);
-                shop.handle(Input::Connected(session, identity(LOCK, "b", "0")));
+                shop.handle(connected(session, LOCK, "b", "0"));
                 let claimed = binding.next(Epoch::with_base(Token(dice.pick(&[0, i64::MAX]))));
                 frame.insert(0, Request::Beat(Beat { sent: shop.now().moment, binding: claimed }));
             }

@@ -9,7 +9,7 @@ use tenure_rules::{Input, Peer};
 use crate::bench::{is_lease_request, is_status_write};
 use crate::queue::{A, B, C, LOCK, NOBODY, SECOND};
 use crate::scenarios::Scenario;
-use crate::shop::{Shop, scope, spec};
+use crate::shop::{Process, Shop, scope, spec};
 
 pub const SCENARIOS: &[Scenario] = &[
     ("extension-takes-no-member-back", an_extended_active_leaves_a_successors_member_alone),
@@ -146,7 +146,7 @@ fn an_active_that_was_away_waits_for_members_that_it_never_saw() {
     assert_eq!(shop.holders(), [C]);
     let farewell = Input::Requests(shop.session(C), vec![Request::Leave]);
     shop.handle(farewell);
-    shop.processes[C] = Default::default();
+    shop.processes[C] = Process::default();
 
     shop.freeze(GAP);
     shop.grant_elsewhere(A, LEASE);

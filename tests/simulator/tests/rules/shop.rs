@@ -59,20 +59,27 @@ pub fn spec(lease_duration_seconds: u32) -> LockSpec {
     LockSpec { selector, mode: Mode::Keys, lease_duration_seconds, ..LockSpec::default() }
 }
 
-pub fn identity(lock: &str, pod: &str, agent: &str) -> Box<Identity> {
+pub fn connected(session: SessionId, lock: &str, pod: &str, agent: &str) -> Input {
     let (pod, pod_uid, agent) = (pod.into(), pod.into(), agent.into());
-    Box::new(Identity { lock: key(lock), pod, pod_uid, agent, observe: false, keys: true })
+    Input::Connected(
+        session,
+        Box::new(Identity { lock: key(lock), pod, pod_uid, agent, observe: false, keys: true }),
+    )
 }
 
 impl Shop {
     /// Its active has waited long enough to grant keys, and these processes are members.
     pub fn new(lease_seconds: u32, members: &[usize]) -> Self {
         let mut bench = Bench::new();
-        PODS.into_iter().for_each(|pod| bench.put_pod(ready_pod(pod)));
+        for pod in PODS {
+            bench.put_pod(ready_pod(pod));
+        }
         bench.put_lock(LOCK, spec(lease_seconds));
         bench.pass(SECOND * lease_seconds * 2);
         let mut shop = Self { bench, processes: Default::default(), sessions: 0 };
-        members.iter().for_each(|process| shop.connect(*process));
+        for process in members {
+            shop.connect(*process);
+        }
         shop.run(SECOND);
         shop
     }
@@ -103,7 +110,7 @@ impl Shop {
         self.sessions += 1;
         let session = SessionId(self.sessions);
         self.processes[process].session = Some(session);
-        self.handle(Input::Connected(session, identity(LOCK, PODS[process], PODS[process])));
+        self.handle(connected(session, LOCK, PODS[process], PODS[process]));
         self.processes[process].member.beat(self.bench.now().moment);
         self.exchange();
     }
@@ -123,7 +130,9 @@ impl Shop {
     pub fn take_over(&mut self, connected: &[usize]) {
         (0..PODS.len()).for_each(|process| self.disconnect(process));
         self.crash();
-        connected.iter().for_each(|process| self.connect(*process));
+        for &process in connected {
+            self.connect(process);
+        }
     }
 
     pub fn ask(&mut self, process: usize) {
@@ -158,7 +167,9 @@ impl Shop {
 
     pub fn deliver(&mut self, process: usize, answers: &[Answer]) {
         let now = self.now().moment;
-        answers.iter().for_each(|answer| self.processes[process].member.handle(now, HERE, answer));
+        for answer in answers {
+            self.processes[process].member.handle(now, HERE, answer);
+        }
         self.exchange();
     }
 
@@ -176,7 +187,7 @@ impl Shop {
                 match (unsent, *session) {
                     (Some(unsent), _) => unsent.extend(frame),
                     (None, Some(session)) if !frame.is_empty() => {
-                        bench.handle(Input::Requests(session, frame))
+                        bench.handle(Input::Requests(session, frame));
                     }
                     (None, _) => {}
                 }

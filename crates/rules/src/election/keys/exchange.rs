@@ -6,6 +6,7 @@ use tenure_protocol::keys::limits::{Denial, FULL_FRAME, IDS_IN_AN_ANSWER};
 use tenure_protocol::keys::{Answer, Cursor, Listed, Page, RequestId};
 use tenure_protocol::{Epoch, Token};
 
+use super::member::Member;
 use super::roster::Roster;
 use crate::Action;
 use crate::context::Context;
@@ -20,7 +21,7 @@ pub fn send_outcomes(cx: &mut Context, roster: &Roster, Outcomes { next_token, m
     }
     all.sort_by_key(|(account, ..)| *account);
     for outcomes in all.chunk_by(|a, b| a.0 == b.0).flat_map(|own| own.chunks(IDS_IN_AN_ANSWER)) {
-        let Some(session) = roster.owner_of(outcomes[0].0).and_then(|member| member.open_session()) else {
+        let Some(session) = roster.owner_of(outcomes[0].0).and_then(Member::open_session) else {
             continue;
         };
         let mut granted: Vec<(RequestId, Token)> = Vec::with_capacity(outcomes.len());
@@ -47,7 +48,7 @@ pub fn page(epoch: Epoch, roster: &Roster, table: &Table, from: Cursor) -> Page 
         0,
     );
     for (cursor, scope, state) in table.entries(from) {
-        let Some(owner) = roster.owner_of(cursor.0).map(|member| member.entry()) else { continue };
+        let Some(owner) = roster.owner_of(cursor.0).map(Member::entry) else { continue };
         bytes += ENTRY_OVERHEAD + owner.pod.len() + scope.text_len() + 3 * scope.keys.len();
         if bytes > FULL_FRAME && !page.entries.is_empty() {
             page.next = Some(cursor);

@@ -227,7 +227,7 @@ impl Member {
             Restated::Known => {}
             Restated::New => {
                 self.has_strange_holds |=
-                    rule!("strange-hold-is-not-renewed", self.standing != Standing::InDoubt)
+                    rule!("strange-hold-is-not-renewed", self.standing != Standing::InDoubt);
             }
             Restated::Refused => *step = Step::Refused,
         }

@@ -276,12 +276,14 @@ impl Keys {
                 }
                 (Request::Release(id), Some(member)) => {
                     table.release(member.account, id);
-                    outcomes.iter_mut().for_each(|outcomes| table.serve(outcomes));
+                    if let Some(outcomes) = &mut outcomes {
+                        table.serve(outcomes);
+                    }
                     needs_review |= !table.has_holds_of(member.account) && member.open_session().is_none();
                 }
                 (Request::Restate(restatement), Some(member)) => member.begin_restating(cx, restatement),
                 (Request::Holds(id, token, scope), Some(member)) => {
-                    member.restate(id, (token, scope), table, room)
+                    member.restate(id, (token, scope), table, room);
                 }
                 (Request::Restated, Some(member)) => needs_review |= member.finish_restating(table),
                 (Request::Beat(beat), _) if stream.heard.is_none_or(|(last, _)| last.sent < beat.sent) => {
@@ -307,7 +309,9 @@ impl Keys {
         if leaves {
             self.streams.leave(session);
         }
-        outcomes.into_iter().for_each(|outcomes| exchange::send_outcomes(cx, &self.roster, outcomes));
+        if let Some(outcomes) = outcomes {
+            exchange::send_outcomes(cx, &self.roster, outcomes);
+        }
         self.count_memory(cx);
         needs_review || leaves
     }

@@ -124,7 +124,9 @@ spec:
             properties:
               leaseDurationSeconds:
                 default: 6
-                description: How long a term outlasts its last renewal. A running term keeps the lease it was granted with.
+                description: |-
+                  How long a term, or a member's holds, outlast their last renewal. A running term or member keeps the lease
+                  that it began with.
                 format: int32
                 maximum: 3600.0
                 minimum: 1.0
@@ -134,10 +136,13 @@ spec:
                 description: |-
                   `Pod`: the controller holds the lock for an eligible pod, which needs no change.
                   `Agent`: a process in the pod, such as `tenure run`, asks for the lock and stops the work
-                  before its lease ends. Cannot be changed.
+                  before its lease ends.
+                  `Keys`: processes in the pods lock any keys under this lock, such as `order:123`.
+                  Cannot be changed.
                 enum:
                 - Pod
                 - Agent
+                - Keys
                 type: string
                 x-kubernetes-validations:
                 - message: 'mode cannot be changed: delete the lock and create it again'
@@ -252,7 +257,7 @@ spec:
                 type: integer
               suspend:
                 default: false
-                description: Ends the running terms and grants no others.
+                description: Ends the running terms and grants no others. In mode `Keys`, holds go on and no new ones are granted.
                 type: boolean
             type: object
             x-kubernetes-validations:
@@ -261,6 +266,12 @@ spec:
             - fieldPath: .podMode
               message: 'podMode applies only to mode Pod: remove it'
               rule: '!has(self.podMode) || self.mode == ''Pod'''
+            - fieldPath: .slots
+              message: 'slots does not apply to mode Keys: remove it, and take shared holds for many readers'
+              rule: self.mode != 'Keys' || self.slots == 1
+            - fieldPath: .preempt
+              message: 'preempt does not apply to mode Keys, whose waiters are served in order: remove it'
+              rule: self.mode != 'Keys' || !self.preempt
             - fieldPath: .sharedKey
               message: sharedKey needs mode Agent and one slot
               rule: '!has(self.sharedKey) || (self.mode == ''Agent'' && self.slots == 1)'
@@ -324,9 +335,11 @@ spec:
                 nullable: true
                 type: string
               members:
-                description: In mode `Agent`, the agents that can be granted the lock before this status says so.
+                description: |-
+                  In mode `Agent`, the agents that can be granted the lock before this status says so. In mode `Keys`, the
+                  processes that may hold keys.
                 items:
-                  description: An agent that can be granted the lock ahead of status.
+                  description: An agent that can be granted the lock, or keys under it, ahead of status.
                   properties:
                     agent:
                       description: The process in the pod.
@@ -796,7 +809,7 @@ spec:
         - name: make-password
           image: "tenure:0.1.0"
           args: [make-password, tenure-redis]
-          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"64Mi"}}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"50m","memory":"64Mi"}}
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -806,7 +819,7 @@ spec:
         - name: await-password
           image: "tenure:0.1.0"
           args: [await-file, /etc/tenure/redis/password]
-          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"64Mi"}}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"50m","memory":"64Mi"}}
           volumeMounts:
             - {name: redis, mountPath: /etc/tenure/redis, readOnly: true}
           imagePullPolicy: IfNotPresent
@@ -823,6 +836,7 @@ spec:
             - --namespace=tenure-system
             - --advertise-ip=$(POD_IP)
             - --extension-limit=30m
+            - --key-memory-mib=320
             - --log-format=text
             - --log-level=info
             - --redis-url=redis://tenure-redis.tenure-system.svc:6379
@@ -846,7 +860,7 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
-          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"64Mi"}}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"50m","memory":"64Mi"}}
           volumeMounts:
             - {name: redis, mountPath: /etc/tenure/redis, readOnly: true}
           imagePullPolicy: IfNotPresent

@@ -53,7 +53,9 @@ spec:
             properties:
               leaseDurationSeconds:
                 default: 6
-                description: How long a term outlasts its last renewal. A running term keeps the lease it was granted with.
+                description: |-
+                  How long a term, or a member's holds, outlast their last renewal. A running term or member keeps the lease
+                  that it began with.
                 format: int32
                 maximum: 3600.0
                 minimum: 1.0
@@ -63,10 +65,13 @@ spec:
                 description: |-
                   `Pod`: the controller holds the lock for an eligible pod, which needs no change.
                   `Agent`: a process in the pod, such as `tenure run`, asks for the lock and stops the work
-                  before its lease ends. Cannot be changed.
+                  before its lease ends.
+                  `Keys`: processes in the pods lock any keys under this lock, such as `order:123`.
+                  Cannot be changed.
                 enum:
                 - Pod
                 - Agent
+                - Keys
                 type: string
                 x-kubernetes-validations:
                 - message: 'mode cannot be changed: delete the lock and create it again'
@@ -181,7 +186,7 @@ spec:
                 type: integer
               suspend:
                 default: false
-                description: Ends the running terms and grants no others.
+                description: Ends the running terms and grants no others. In mode `Keys`, holds go on and no new ones are granted.
                 type: boolean
             type: object
             x-kubernetes-validations:
@@ -190,6 +195,12 @@ spec:
             - fieldPath: .podMode
               message: 'podMode applies only to mode Pod: remove it'
               rule: '!has(self.podMode) || self.mode == ''Pod'''
+            - fieldPath: .slots
+              message: 'slots does not apply to mode Keys: remove it, and take shared holds for many readers'
+              rule: self.mode != 'Keys' || self.slots == 1
+            - fieldPath: .preempt
+              message: 'preempt does not apply to mode Keys, whose waiters are served in order: remove it'
+              rule: self.mode != 'Keys' || !self.preempt
             - fieldPath: .sharedKey
               message: sharedKey needs mode Agent and one slot
               rule: '!has(self.sharedKey) || (self.mode == ''Agent'' && self.slots == 1)'
@@ -253,9 +264,11 @@ spec:
                 nullable: true
                 type: string
               members:
-                description: In mode `Agent`, the agents that can be granted the lock before this status says so.
+                description: |-
+                  In mode `Agent`, the agents that can be granted the lock before this status says so. In mode `Keys`, the
+                  processes that may hold keys.
                 items:
-                  description: An agent that can be granted the lock ahead of status.
+                  description: An agent that can be granted the lock, or keys under it, ahead of status.
                   properties:
                     agent:
                       description: The process in the pod.

@@ -29,7 +29,10 @@ async fn commands_take_turns_on_keys_which_only_candidates_can_list() -> Result<
     ensure!(attempt(&["--key", "order:2", "--wait", "0s"]).await? == Some(3));
     ensure!(attempt(&["--key", "order:1", "--shared", "--wait", "0s"]).await? == Some(75));
     ensure!(attempt(&["--key", "order:1", "--wait", "300ms", "--busy-exit-code", "9"]).await? == Some(9));
-    ensure!(attempt(&["--key", ""]).await? == Some(77) && attempt(&["--shared"]).await? == Some(2));
+    ensure!(attempt(&["--key", ""]).await? == Some(2) && attempt(&["--shared"]).await? == Some(2));
+    let mut outer = world.command("b", &files, &[], r#"test -z "$TENURE_KEY$TENURE_SHARED""#);
+    outer.env("TENURE_KEY", "order:2").env("TENURE_SHARED", "true");
+    run(outer, "").await?.success()?;
     let keyless = run(world.command("b", &files, &["--wait", "0s"], "true"), "").await?.failure()?;
     ensure!(keyless.contains("is in mode Keys: name a key"), "{keyless}");
 
@@ -47,7 +50,10 @@ async fn commands_take_turns_on_keys_which_only_candidates_can_list() -> Result<
     ]);
     ensure!(json!(rows) == expected, "{lines}");
     let table = run(listing(&world, &files, &[]), "").await?.success()?;
-    ensure!(table.lines().count() == 4 && !table.contains('\u{1b}') && table.contains("ключ"), "{table}");
+    ensure!(
+        table.lines().count() == 4 && !table.contains('\u{1b}') && table.contains("ключ\\\"\" "),
+        "{table}"
+    );
 
     world.create_pod("outsider", json!({})).await?;
     let outsider = world.credentials("outsider").await?;

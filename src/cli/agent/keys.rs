@@ -36,8 +36,9 @@ struct Row<'a> {
 
 impl Row<'_> {
     fn cells(&self) -> [String; 6] {
-        // Escapes keep two keys apart that differ only in what a terminal does not show.
-        let key = self.key.escape_debug().to_string();
+        // Quotes and escapes keep two keys apart that differ only in what a terminal does not show.
+        let is_plain = self.key.chars().all(|it| it.is_ascii_graphic() && it != '"');
+        let key = if is_plain { self.key.to_owned() } else { format!("{:?}", self.key) };
         let token = self.token.map_or(NONE.to_owned(), |token| token.to_string());
         [key, self.state.into(), self.access.into(), self.pod.into(), self.member.into(), token]
     }

@@ -23,6 +23,7 @@ const UNAVAILABLE: u8 = 69;
 const BUSY: u8 = 75;
 const LOST: u8 = 76;
 pub const REFUSED: u8 = 77;
+const BAD_COMMAND_LINE: u8 = 2;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
@@ -35,7 +36,7 @@ pub struct Args {
     /// The lock, in the pod's namespace.
     #[arg(long, env = "TENURE_LOCK", value_name = "NAME", value_parser = options::lock_name)]
     lock: String,
-    /// Hold this key of a lock in mode Keys. Repeat it for several, which are taken together.
+    /// Hold this key of a lock in mode Keys. Repeat it for several, which are taken together. Not with --http.
     #[arg(
         long = "key",
         env = "TENURE_KEY",
@@ -82,7 +83,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Ok(code.into());
     }
     let mut command = Command::new(program);
-    command.args(arguments);
+    // Inherited, they would turn the exclusive hold of a nested `run` into a shared one.
+    command.args(arguments).env_remove("TENURE_KEY").env_remove("TENURE_SHARED");
     let forked = Forked::new(command, args.stop_signal, args.stop_timeout)?;
     block_on(async {
         let mut supervisor = forked.attach()?;
@@ -185,7 +187,8 @@ fn make_known(args: &Args, agent: &AgentId) -> anyhow::Result<Beacon> {
 fn code_for(args: &Args, error: &Error) -> u8 {
     match error {
         Error::Busy(_) => args.busy_exit_code,
-        Error::Refused(_) | Error::Misconfigured(_) | Error::InvalidKey(_) => REFUSED,
+        Error::Refused(_) | Error::Misconfigured(_) => REFUSED,
+        Error::InvalidKey(_) => BAD_COMMAND_LINE,
         _ => UNAVAILABLE,
     }
 }

@@ -47,7 +47,7 @@ pub enum Denial {
     #[error("the key is held by another, or others wait for it")]
     Busy,
     /// A key is empty or too long.
-    #[error("a key must have 1 to {LONGEST_KEY} bytes; hash a longer name")]
+    #[error("a key must have 1 to {LONGEST_KEY} bytes: check that it is not empty, and hash a longer name")]
     KeyLength,
     /// The request has no keys, or too many.
     #[error(

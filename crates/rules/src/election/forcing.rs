@@ -28,7 +28,9 @@ enum Refusal {
         "the annotation {RELEASE_ANNOTATION} must be <number>:<pod>, with a term's token or a member's binding"
     )]
     Malformed,
-    #[error("the agent in pod {0} is still heard, so it is not dead: stop it, or use `tenure handover`")]
+    #[error(
+        "the agent in pod {0} is still heard, so it is not dead: stop it, or end its term with `tenure handover` if it has one"
+    )]
     StillHeard(PodName),
     #[error("pod {0} is still eligible, so it is not known to be in trouble: use `tenure handover`")]
     StillEligible(PodName),

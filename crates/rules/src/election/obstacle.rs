@@ -78,7 +78,9 @@ impl Obstacle {
             ),
             Self::NotKeysMode => (
                 Refused,
-                format!("lock {lock} has no keys: ask for it without one, or use a lock with mode: Keys"),
+                format!(
+                    "lock {lock} has no keys: it is not in mode Keys. Name a lock that is, or take this one whole"
+                ),
             ),
             Self::LostMembers => (Unavailable, format!("lock {lock} must wait: {LOST_MEMBERS}")),
             Self::TooManyMembers => (

@@ -152,7 +152,7 @@ fn state_of_keys(cx: &Context, lock: &Lock, parts: &Overview, keys: &Keys) -> (R
             (Reason::AwaitingProof, awaited_member(cx, member.entry(), Some(&member.promises)))
         }
         (Some(Obstacle::LostMembers), _) => (Reason::AwaitingProof, LOST_MEMBERS.to_owned()),
-        _ if members > 0 => (Reason::Granted, format!("keys are granted to the members: {members}")),
+        _ if members > 0 => (Reason::Granted, format!("keys are granted; members: {members}")),
         _ => why_nobody_is_eligible(cx, lock, parts),
     }
 }

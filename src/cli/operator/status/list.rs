@@ -72,7 +72,7 @@ impl Line {
             Some(spec.mode.to_string()),
             status.holder.as_ref().filter(|_| !deleted).map(ToString::to_string),
             status.token.map(|token| token.to_string()),
-            (!deleted).then(|| format!("{}/{}", status.terms.len(), spec.slots)),
+            (!deleted && spec.mode != Mode::Keys).then(|| format!("{}/{}", status.terms.len(), spec.slots)),
             held.map(|it| it.reason.to_string()).or(deleted.then(|| "(deleted)".to_owned())),
             held.and_then(|it| it.last_transition_time.parse().ok()).map(output::age),
         ]

@@ -14,6 +14,7 @@ use crate::pod_mode::{self, LOCK, PODS};
 use crate::step;
 
 const AGENT_LOCK: &str = "job";
+const KEYS_LOCK: &str = "orders";
 
 pub async fn stay(lab: &Lab, controllers: &Controllers, tenure: &Path) -> Result<()> {
     let _beat = lab.keep_beating(&lab.node);
@@ -25,8 +26,9 @@ pub async fn stay(lab: &Lab, controllers: &Controllers, tenure: &Path) -> Result
     let install = repository().join("deploy/install.yaml");
     let apply = ["apply", "--namespace=", "--filename", &install.to_string_lossy()];
     lab.kubectl(&apply).await?.success()?;
-    lab.create_lock(AGENT_LOCK, json!({"mode": "Agent", "selector": {"matchLabels": {"app": "web"}}}))
-        .await?;
+    for (lock, mode) in [(AGENT_LOCK, "Agent"), (KEYS_LOCK, "Keys")] {
+        lab.create_lock(lock, json!({"mode": mode, "selector": {"matchLabels": {"app": "web"}}})).await?;
+    }
     invite(lab, controllers, tenure).await?;
     play_kubelet(lab).await;
     Ok(())
@@ -49,9 +51,11 @@ async fn invite(lab: &Lab, controllers: &Controllers, tenure: &Path) -> Result<(
     for pod in &PODS[1..] {
         let files = lab.credentials(pod).await?;
         let (token, ca) = (files.token_file.display(), files.ca_file.display());
-        println!(
-            "tenure run --lock {AGENT_LOCK} --token-file '{token}' --ca-file '{ca}' -- sleep 30  # as pod {pod}"
-        );
+        for what in [AGENT_LOCK, &format!("{KEYS_LOCK} --key order:123")] {
+            println!(
+                "tenure run --lock {what} --token-file '{token}' --ca-file '{ca}' -- sleep 30  # as pod {pod}"
+            );
+        }
     }
     println!("redis-cli -u {} keys '*'", lab.redis.url());
     println!("curl http://{}/metrics", controllers.active().await?.metrics_address);

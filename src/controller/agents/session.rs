@@ -153,6 +153,8 @@ impl Session<'_> {
                 tell(inputs, || Input::Requests(id, requests)).await;
             }))
             .await?;
+            // The runtime looks at its sockets when tasks yield. Otherwise a report could go unseen for dozens of frames.
+            tokio::task::yield_now().await;
             // Answers cannot be replaced by later ones, so a member that leaves them unread is not read either.
             poll_fn(|context| self.send(context)).await?;
             requests = self.next_frame().await.map_err(without_keys)?;

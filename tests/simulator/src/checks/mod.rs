@@ -94,6 +94,8 @@ pub struct Ledger {
     pub has_blind_active: bool,
     /// A replica has taken over from an active whose standbys it was not among, and so knows of no pledge.
     pub has_passed_over_standbys: bool,
+    /// When the last of the changes arrives that watches have sent so far.
+    pub watches_due: Time,
     pub lease_lost_at: Option<Time>,
     /// When a write to a lock or a pod was last sent.
     pub last_write: Time,

@@ -94,6 +94,7 @@ impl World {
             }
             None => (RETRY, Vec::new(), None),
         };
+        self.ledger.watches_due = self.ledger.watches_due.max(now + delay);
         self.after(delay, move |world| world.deliver_changes(controller, kind, changes, asked));
     }
 

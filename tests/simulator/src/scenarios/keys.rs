@@ -67,8 +67,9 @@ impl World {
 
     /// Among many readers every request gets its turn, and once all are done the active has nothing left.
     fn expect_fair_turns(&mut self) {
-        // The long holds of the storm end first.
-        let since = self.now.max(self.climate.calm_at + super::faults::LONGEST_FAULT);
+        // The storm's long holds end first, and its delayed watches arrive.
+        let storm_ends = self.climate.calm_at + super::faults::LONGEST_FAULT;
+        let since = self.now.max(storm_ends).max(self.ledger.watches_due);
         self.climate.readers = 90;
         self.pass(since - self.now + LONGEST_WAIT + SECOND);
         self.check_starvation(since, LONGEST_WAIT);

@@ -233,6 +233,9 @@ impl Election {
         let status_may_change = self.writer.may_yet_write();
         self.members
             .forget_those_who_left(cx, lock, |pod| status_may_change || self.marks.is_writing_to(pod));
+        if let Some(keys) = &mut self.keys {
+            keys.settle_departures(cx, lock, &self.writer, &self.marks);
+        }
     }
 
     fn write_marks(&mut self, cx: &mut Context, lock: Option<&Lock>) {

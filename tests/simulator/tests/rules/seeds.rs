@@ -17,6 +17,11 @@ fn the_first_seeds_fire_every_fault_and_break_no_promise() {
 }
 
 #[test]
+fn members_join_again_after_their_removal_has_landed_unanswered() {
+    assert!(passes(FIRST_KEYS_SEED + 20_025_312).contains(&"seen: request served, outcome unknown"));
+}
+
+#[test]
 fn a_seed_replays_exactly_with_or_without_a_trace() {
     for seed in (0..20).chain(FIRST_KEYS_SEED..FIRST_KEYS_SEED + 10) {
         let [plain, traced, again] =

@@ -42,8 +42,9 @@ use crate::{Action, Census, Identity, Lock, Pod, SessionId, WaitId};
 /// Holds are granted only while there are tokens for every waiter, and for a frame of requests.
 const TOKENS_IN_HAND: usize = WAITERS_OF_A_LOCK + 10_000;
 const TOKEN_RETRY: Duration = Duration::from_millis(50);
-/// How many keys of the members that are over are freed in one step, and the pause between two steps.
-const SWEEP: (usize, Duration) = (4096, Duration::from_millis(1));
+/// How many keys of the members that are over are freed in one step.
+const SWEEP: usize = 4096;
+const NEXT_STEP: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Keys {
@@ -129,9 +130,7 @@ impl Keys {
         let (stored, lock) = (lock, lock.filter(|lock| lock.spec.mode == Mode::Keys));
         let listing = Listing::of(lock);
         if cx.may_decide() {
-            let status_may_change = parts.writer.may_yet_write();
-            self.roster
-                .forget_those_who_left(cx, &listing, status_may_change, |pod| parts.marks.is_writing_to(pod));
+            self.roster.forget_those_who_left(cx, &listing, parts.writer, parts.marks);
         }
         self.learn_of_members(cx, lock, parts);
         if cx.is_synced {
@@ -170,14 +169,30 @@ impl Keys {
             // A member that has just joined has no timer yet.
             self.timer.set_after(cx.now.moment, member.promises.promised_until());
         }
-        if self.table.sweep(SWEEP.0) {
-            self.timer.set(cx.now.moment + SWEEP.1);
+        if self.table.sweep(SWEEP) {
+            self.timer.set(cx.now.moment + NEXT_STEP);
         }
         // Only open members have waiters, and none is open without tokens.
         let mut outcomes = outcomes(cx).unwrap_or(Outcomes { next_token: Token::FIRST, all: Vec::new() });
         self.table.serve(&mut outcomes);
         exchange::send_outcomes(cx, &self.roster, outcomes);
         self.count_memory(cx);
+    }
+
+    /// Called last in a review, which may have found that a failed write has landed after all. The members that
+    /// the write was about can then join again.
+    pub fn settle_departures(
+        &mut self,
+        cx: &Context,
+        lock: Option<&Lock>,
+        writer: &StatusWriter,
+        marks: &Marks,
+    ) {
+        if self.roster.has_leftovers()
+            && self.roster.forget_those_who_left(cx, &Listing::of(lock), writer, marks)
+        {
+            self.timer.set(cx.now.moment + NEXT_STEP);
+        }
     }
 
     fn learn_of_members(&mut self, cx: &mut Context, lock: Option<&Lock>, parts: &mut Parts) {

@@ -11,6 +11,8 @@ use super::member::{Member, is_recorded, records_on};
 use super::streams::{Process, Streams};
 use crate::api::MemberStatus;
 use crate::context::Context;
+use crate::election::marks::Marks;
+use crate::election::status_writer::StatusWriter;
 use crate::holds::{AccountId, Table};
 use crate::{Lock, MemberRecord, Pod};
 
@@ -200,18 +202,20 @@ impl Roster {
         Some(member.into_entry(cx, table))
     }
 
-    /// Forgets the members that have left, once nothing stored names them and no write can.
+    /// Forgets the members that have left, once nothing stored names them and no write can. Returns whether it forgot any.
     pub fn forget_those_who_left(
         &mut self,
         cx: &Context,
         listing: &Listing,
-        status_may_change: bool,
-        is_writing_to: impl Fn(&PodUid) -> bool,
-    ) {
+        writer: &StatusWriter,
+        marks: &Marks,
+    ) -> bool {
+        let before = self.left.len();
         self.left.retain(|_, it| {
-            it.may_be_listed &= status_may_change || listing.binding_of(&it.entry).is_some();
-            it.may_be_recorded &= is_writing_to(&it.entry.pod_uid) || is_recorded(cx, &it.entry);
+            it.may_be_listed &= writer.may_yet_write() || listing.binding_of(&it.entry).is_some();
+            it.may_be_recorded &= marks.is_writing_to(&it.entry.pod_uid) || is_recorded(cx, &it.entry);
             it.may_be_listed || it.may_be_recorded
         });
+        self.left.len() < before
     }
 }

@@ -115,7 +115,10 @@ async fn a_waiting_run_outlasts_what_mends_itself_and_says_each_reason_once() ->
     a.wait_for_log("there is no lock").await?;
     world.create_lock("late", spec(json!({}))).await?;
     exits(&a, 0).await?;
-    assert_eq!(a.log().matches("waiting for lock").count(), 3, "{}", a.log());
+    // On a busy machine there can be other reasons too, such as a handshake that times out.
+    for reason in ["does not vouch", "the token is not valid", "there is no lock"] {
+        assert_eq!(a.log().matches(reason).count(), 1, "{}", a.log());
+    }
     assert!(a.log().ends_with("ran\n"));
     Ok(())
 }

@@ -1,0 +1,3 @@
+module tenure.dev/tenure
+
+go 1.26

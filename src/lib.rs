@@ -7,7 +7,9 @@
 pub mod cli;
 pub mod cluster;
 pub mod controller;
+mod messages;
 pub mod naming;
+mod narrator;
 mod ration;
 mod sidecar;
 pub mod store;

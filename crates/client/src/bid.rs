@@ -143,7 +143,18 @@ impl Observer {
     /// The pod that the controller last named as the holder of the lowest held slot, if the bid came
     /// from [`Client::observing_bid`](super::Client::observing_bid). It lags: only a [`Term`] allows work.
     pub fn leader(&self) -> Option<PodName> {
-        self.standing.borrow().leader.clone()
+        self.standing.borrow().leader.clone()?.ok()?
+    }
+
+    /// As [`Self::leader`], and waits up to eight seconds for the controller's word, which may be that nobody can lead.
+    pub async fn ask_who_leads(&mut self) -> Result<Option<PodName>, Error> {
+        let known =
+            self.standing.wait_for(|standing| standing.leader.is_some() || standing.obstacle.is_some());
+        let Ok(Ok(standing)) = timeout(FIRST_ANSWER, known).await else { return Err(Error::no_answer()) };
+        standing
+            .leader
+            .clone()
+            .unwrap_or_else(|| Err(standing.obstacle.clone().unwrap_or_else(Error::no_answer)))
     }
 
     /// Waits until something may have changed. Returns false once the bid is closed.

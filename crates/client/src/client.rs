@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenure_protocol::ObstacleKind;
+use tenure_protocol::keys::limits::Denial;
 
 use super::dialer::{Caller, Dialer};
 use super::{Bid, KeyListing, KeyLock, Term};
@@ -46,9 +47,12 @@ pub enum Error {
     /// Someone else is known to hold the lock.
     #[error("{0}")]
     Busy(String),
-    /// No controller answers, or it can grant nothing: the lock is missing or suspended, or a store is down.
+    /// No controller answers, or it can grant nothing: the lock is suspended, or a store is down.
     #[error("{0}")]
     Unavailable(String),
+    /// The pod's namespace has no lock of this name. That may change.
+    #[error("{0}")]
+    NoSuchLock(String),
     /// The token is not valid, or the lock is not open to this pod. That may change.
     #[error("{0}")]
     Refused(String),
@@ -68,11 +72,28 @@ impl Error {
         match obstacle {
             ObstacleKind::Busy => Self::Busy(message),
             ObstacleKind::Refused => Self::Refused(message),
-            ObstacleKind::NoSuchLock | ObstacleKind::Unavailable => Self::Unavailable(message),
+            ObstacleKind::NoSuchLock => Self::NoSuchLock(message),
+            ObstacleKind::Unavailable => Self::Unavailable(message),
         }
     }
 
-    pub(crate) fn no_answer() -> Self {
+    /// For `tenure dev`, which has no controller to word a denial.
+    #[doc(hidden)]
+    pub fn denied(denial: Denial) -> Self {
+        Self::denied_as(denial, denial.to_string())
+    }
+
+    pub(crate) fn denied_as(denial: Denial, message: String) -> Self {
+        match denial {
+            Denial::Busy => Self::Busy(message),
+            Denial::KeyLength | Denial::KeyCount => Self::InvalidKey(message),
+            _ => Self::Limit(message),
+        }
+    }
+
+    /// For `tenure sidecar`.
+    #[doc(hidden)]
+    pub fn no_answer() -> Self {
         Self::Unavailable("no active controller has answered; run `tenure doctor`".to_owned())
     }
 }
@@ -129,6 +150,7 @@ impl Client {
         let mut known = self.key_locks.lock();
         known.get(lock).filter(|known| !known.is_closed()).cloned().unwrap_or_else(|| {
             let joined = KeyLock::join(self.dialer.clone(), lock);
+            known.retain(|_, known| !known.is_closed());
             known.insert(lock.to_owned(), joined.clone());
             joined
         })

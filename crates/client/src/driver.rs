@@ -23,13 +23,16 @@ pub enum Intent {
     Hold,
 }
 
+/// Who leads, or why nobody can.
+pub type Leadership = Result<Option<PodName>, Error>;
+
 /// The state of the bid, as its owner and its observers see it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
     pub pod: Option<PodName>,
     pub term: Option<Held>,
     pub obstacle: Option<Error>,
-    pub leader: Option<PodName>,
+    pub leader: Option<Leadership>,
     pub terminating: bool,
 }
 
@@ -42,7 +45,7 @@ pub struct Driver {
     terminating: bool,
     // What a replica said is forgotten with its connection, since no correction could arrive.
     obstacle: Option<(Replica, Error)>,
-    leader: Option<(Replica, Epoch, Option<PodName>)>,
+    leader: Option<(Replica, Epoch, Leadership)>,
 }
 
 impl Driver {
@@ -118,8 +121,11 @@ impl Driver {
                 self.obstacle = Some((replica, Error::blocked(obstacle, message)));
             }
             Notice::Terminating => self.terminating = true,
-            Notice::Leader { epoch, holder } if self.leader.as_ref().is_none_or(|known| epoch >= known.1) => {
-                self.leader = Some((replica, epoch, holder.map(|(pod, _)| pod)));
+            Notice::Leader { epoch, holder, obstacle }
+                if self.leader.as_ref().is_none_or(|known| epoch >= known.1) =>
+            {
+                let obstacle = obstacle.map(|(kind, message)| Error::blocked(kind, message));
+                self.leader = Some((replica, epoch, obstacle.map_or(Ok(holder.map(|(pod, _)| pod)), Err)));
             }
             _ => {}
         }
@@ -139,7 +145,7 @@ impl Driver {
             term: self.term,
             terminating: self.terminating,
             obstacle: obstacle.filter(|_| self.term.is_none()).cloned(),
-            leader: self.leader.as_ref().and_then(|(.., holder)| holder.clone()),
+            leader: self.leader.as_ref().map(|(.., leadership)| leadership.clone()),
         });
     }
 

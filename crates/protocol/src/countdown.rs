@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{Moment, rule};
 
 /// Kept back from each lease, so that killed work is gone before the controller's promise ends.
-const TIME_TO_DIE: Duration = Duration::from_millis(100);
+pub const TIME_TO_DIE: Duration = Duration::from_millis(100);
 const HEARTBEATS_PER_LEASE: u32 = 12;
 /// Replicas tell from a second's silence that one of them is cut off from the agents, whatever the lease.
 pub const LONGEST_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);

@@ -12,6 +12,7 @@ mod messages;
 pub mod mutants;
 mod time;
 
+pub use countdown::TIME_TO_DIE;
 pub use ids::{
     AgentId, Binding, Epoch, Installation, Key, LockId, LockName, LockUid, Namespace, NodeName, PodName,
     PodUid, Token, zero_for_none,

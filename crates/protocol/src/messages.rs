@@ -134,6 +134,9 @@ pub enum Notice {
         epoch: Epoch,
         /// The holder of the lowest held slot, and its token.
         holder: Option<(PodName, Token)>,
+        /// Why nobody can lead, with the cure: the lock is missing, is another installation's, or has keys.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        obstacle: Option<(ObstacleKind, String)>,
     },
     /// From a newer controller.
     #[serde(other)]

@@ -46,6 +46,7 @@ mod view;
 
 pub use census::Census;
 pub use eligibility::{is_candidate, is_eligible, priority};
+pub use holds::StandaloneKeys;
 pub use io::{
     Action, Announcement, Identity, Input, KeyOperation, KeyReply, KeyRequest, LeaseAnswer, ListId,
     MarkWrite, News, NodeSign, Outcome, SessionId, StatusWrite, WaitId,

@@ -1,17 +1,18 @@
 //! The commands for agents.
 
+mod dev;
 mod install;
 mod keys;
-mod messages;
 mod options;
 mod probe;
 mod run;
+mod shutdown;
 mod sidecar;
 mod waiting;
 
 use std::process::ExitCode;
 
-use messages::say;
+use crate::messages::{self, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -21,8 +22,10 @@ pub enum Command {
     Keys(keys::Args),
     /// An exec probe for a container under `tenure run`: passes while it waits, and runs CHECK while it holds.
     Probe(probe::Args),
-    /// Contend for a lock, and answer "who leads?" over HTTP.
+    /// Hold locks for the pod's applications: over a socket for the clients, or by answering "who leads?" over HTTP.
     Sidecar(sidecar::Args),
+    /// Serve the sidecar's socket with no cluster, for a laptop or unit tests. It coordinates this machine only.
+    Dev(dev::Args),
     /// Copy the agent commands into a directory, such as a volume in an init container.
     Install(install::Args),
 }
@@ -33,6 +36,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::Keys(args) => keys::run(&args),
         Command::Probe(args) => probe::run(&args),
         Command::Sidecar(args) => sidecar::run(&args),
+        Command::Dev(args) => dev::run(&args),
         Command::Install(args) => install::run(&args),
     };
     let code = outcome.unwrap_or_else(|error| {

@@ -1,17 +1,12 @@
 //! Waits for a term or for keys, and reports each obstacle once.
 
-use std::collections::VecDeque;
-use std::convert::Infallible;
-use std::future::pending;
 use std::time::Duration;
 
-use tenure_client::{Bid, Error, Hold, KeyLock, KeyRequest, Observer, Term, Token};
+use tenure_client::{Bid, Error, Hold, KeyLock, KeyRequest, Term};
 use tokio::time::{Instant, sleep_until};
 
-use super::say;
+use crate::narrator::Narrator;
 
-/// How many obstacles are remembered, so that a few that alternate are each reported only once.
-const REMEMBERED: usize = 8;
 /// How soon a request for keys is made again that has failed without waiting, as on a limit.
 const RETRY: Duration = Duration::from_millis(250);
 
@@ -71,55 +66,5 @@ pub async fn terminating(keys: &KeyLock) {
             return;
         }
         changed.await;
-    }
-}
-
-struct Narrator<'a> {
-    lock: &'a str,
-    said: VecDeque<Error>,
-}
-
-impl<'a> Narrator<'a> {
-    fn new(lock: &'a str) -> Self {
-        Self { lock, said: VecDeque::new() }
-    }
-
-    async fn follow_bid(&mut self, mut observer: Observer) -> Infallible {
-        while observer.changed().await {
-            observer.hindrance().into_iter().for_each(|obstacle| self.mention(obstacle));
-        }
-        pending().await
-    }
-
-    async fn follow_keys(&mut self, keys: &KeyLock) -> Infallible {
-        loop {
-            keys.changed().await;
-            keys.hindrance().into_iter().for_each(|obstacle| self.mention(obstacle));
-        }
-    }
-
-    fn mention(&mut self, obstacle: Error) {
-        // A change of holder is not a new obstacle.
-        let known =
-            |old: &Error| *old == obstacle || matches!((old, &obstacle), (Error::Busy(_), Error::Busy(_)));
-        if !self.said.iter().any(known) && !matches!(obstacle, Error::Misconfigured(_)) {
-            say(format_args!("waiting for lock {}: {obstacle}", self.lock));
-            if self.said.len() == REMEMBERED {
-                self.said.pop_front();
-            }
-            self.said.push_back(obstacle);
-        }
-    }
-
-    fn conclude(&self, outcome: Result<Token, &Error>) {
-        let lock = self.lock;
-        match outcome {
-            Ok(_) if self.said.is_empty() => {}
-            Ok(token) => say(format_args!("holding lock {lock} with token {token}")),
-            Err(error) if self.said.back() == Some(error) => {
-                say(format_args!("gave up waiting for lock {lock}"));
-            }
-            Err(error) => say(format_args!("cannot get lock {lock}: {error}")),
-        }
     }
 }

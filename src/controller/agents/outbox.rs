@@ -115,7 +115,7 @@ mod tests {
         let outbox = Outbox::new(false);
         let leader = |pod: usize| {
             let holder = Some((pod.to_string().into(), Token(1)));
-            Outgoing::Notice(Notice::Leader { epoch: Epoch::with_base(Token::FIRST), holder })
+            Outgoing::Notice(Notice::Leader { epoch: Epoch::with_base(Token::FIRST), holder, obstacle: None })
         };
         outbox.push(Outgoing::Notice(Notice::Terminating));
         (0..=1000).for_each(|pod| outbox.push(leader(pod)));

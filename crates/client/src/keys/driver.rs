@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tenure_io::clock;
-use tenure_protocol::keys::limits::{Denial, FULL_FRAME};
+use tenure_protocol::keys::limits::FULL_FRAME;
 use tenure_protocol::keys::member::Effect;
 use tenure_protocol::keys::{Answer, Request};
 use tenure_protocol::{Moment, ObstacleKind};
@@ -32,14 +32,6 @@ struct Farewell(Arc<Shared>);
 impl Drop for Farewell {
     fn drop(&mut self) {
         self.0.mark_left();
-    }
-}
-
-pub fn error_for(denial: Denial, message: String) -> Error {
-    match denial {
-        Denial::Busy => Error::Busy(message),
-        Denial::KeyLength | Denial::KeyCount => Error::InvalidKey(message),
-        _ => Error::Limit(message),
     }
 }
 
@@ -136,7 +128,9 @@ impl Driver {
             match effect {
                 Effect::Beat(beat) => self.links.send(&[Request::Beat(beat)]),
                 Effect::Granted(id, token) => state.reply(id, Ok(token)),
-                Effect::Denied(id, denial, message) => state.reply(id, Err(error_for(denial, message))),
+                Effect::Denied(id, denial, message) => {
+                    state.reply(id, Err(Error::denied_as(denial, message)))
+                }
                 Effect::Revalidated => revalidated = true,
             }
         }

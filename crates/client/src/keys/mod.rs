@@ -13,6 +13,7 @@ pub use hold::{Hold, Lost};
 pub use listing::{KeyListing, list};
 pub use request::KeyRequest;
 use tenure_protocol::AgentId;
+use tenure_protocol::keys::Scope;
 
 use self::driver::Driver;
 use self::shared::Shared;
@@ -58,7 +59,12 @@ impl KeyLock {
 
     /// Begins a request for all these keys at once. Their order does not matter, and never leads to a deadlock.
     pub fn request(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> KeyRequest {
-        KeyRequest::new(self.clone(), keys.into_iter().map(Into::into))
+        self.request_for(Scope { keys: keys.into_iter().map(Into::into).collect(), shared: false })
+    }
+
+    /// The same, for keys that are in a [`Scope`] already.
+    pub fn request_for(&self, scope: Scope) -> KeyRequest {
+        KeyRequest::new(self.clone(), scope)
     }
 
     /// The random name under which the controller knows this member.
@@ -85,8 +91,13 @@ impl KeyLock {
     ///
     /// Call it before the process exits. Otherwise the last releases may go unsent, and their keys stay taken for a lease.
     pub async fn close(&self) {
-        self.0.shared.close();
+        self.stop_asking();
         self.0.shared.wait_for(|state| state.has_left().then_some(())).await;
+    }
+
+    /// Begins [`Self::close`], and does not wait. The next call of [`Client::keys`](crate::Client::keys) joins anew.
+    pub fn stop_asking(&self) {
+        self.0.shared.close();
     }
 
     pub(crate) fn is_closed(&self) -> bool {

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use tenure_protocol::Key;
 use tenure_protocol::keys::Scope;
 use tenure_protocol::keys::limits::Denial;
 use tokio::time::timeout;
 
-use super::driver::error_for;
 use super::hold::Claim;
 use super::{Hold, KeyLock};
 use crate::Error;
@@ -22,8 +20,8 @@ pub struct KeyRequest {
 }
 
 impl KeyRequest {
-    pub(super) fn new(lock: KeyLock, keys: impl IntoIterator<Item = Key>) -> Self {
-        Self { lock, scope: Scope { keys: keys.into_iter().collect(), shared: false } }
+    pub(super) fn new(lock: KeyLock, scope: Scope) -> Self {
+        Self { lock, scope }
     }
 
     /// Lets other shared holds have the same keys. A reader still waits behind a writer that asked first.
@@ -47,7 +45,7 @@ impl KeyRequest {
         let lock = self.lock.clone();
         timeout(wait, self.ask(true)).await.unwrap_or_else(|_| {
             let is_served = lock.0.shared.with(|state| state.member.is_served(tenure_io::clock::moment()));
-            let busy = || error_for(Denial::Busy, Denial::Busy.to_string());
+            let busy = || Error::denied(Denial::Busy);
             Err(if is_served { busy() } else { lock.hindrance().unwrap_or_else(Error::no_answer) })
         })
     }
@@ -59,7 +57,7 @@ impl KeyRequest {
 
     async fn ask(self, waits: bool) -> Result<Hold, Error> {
         let Self { lock, mut scope } = self;
-        scope.normalize().map_err(|denial| error_for(denial, denial.to_string()))?;
+        scope.normalize().map_err(Error::denied)?;
         let (id, reply) = lock.0.shared.acquire(scope, waits)?;
         let claim = Claim { shared: lock.0.shared.clone(), id };
         let token = reply.await.unwrap_or_else(|_| Err(Error::no_answer()))?;

@@ -74,7 +74,7 @@ impl Obstacle {
             ),
             Self::KeysMode => (
                 Refused,
-                format!("lock {lock} is in mode Keys: name a key, with --key or the client's `keys`"),
+                format!("lock {lock} is in mode Keys: name a key, with --key or in the client's call"),
             ),
             Self::NotKeysMode => (
                 Refused,

@@ -55,10 +55,11 @@ struct Probes {
     latest: Moment,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Leader {
+#[derive(Clone, PartialEq, Eq)]
+pub enum Leader {
     Nobody,
-    Term(Token),
+    Term(PodName, Token),
+    Impossible(Obstacle),
 }
 
 /// A report, and when it arrived.
@@ -288,13 +289,16 @@ impl Session {
         }
     }
 
-    pub fn tell_leader(&mut self, cx: &mut Context, epoch: Epoch, holder: Option<(&PodName, Token)>) {
-        let leader = holder.map_or(Leader::Nobody, |(_, token)| Leader::Term(token));
-        if self.observes && self.told.leader.replace(leader) != Some(leader) {
-            self.notify(
-                cx,
-                Notice::Leader { epoch, holder: holder.map(|(pod, token)| (pod.clone(), token)) },
-            );
+    pub fn tell_leader(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>, leader: &Leader) {
+        if !self.observes || self.told.leader.as_ref() == Some(leader) {
+            return;
         }
+        let (holder, obstacle) = match leader {
+            Leader::Nobody => (None, None),
+            Leader::Term(pod, token) => (Some((pod.clone(), *token)), None),
+            Leader::Impossible(obstacle) => (None, Some(obstacle.describe(cx, lock, &self.pod))),
+        };
+        self.notify(cx, Notice::Leader { epoch, holder, obstacle });
+        self.told.leader = Some(leader.clone());
     }
 }

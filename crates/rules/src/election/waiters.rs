@@ -6,7 +6,7 @@ use tenure_protocol::{Epoch, Moment};
 
 use super::obstacle::Obstacle;
 use super::overview::Overview;
-use super::sessions::{Session, Sessions};
+use super::sessions::{Leader, Session, Sessions};
 use super::term::Term;
 use super::timer::Timer;
 use crate::Lock;
@@ -35,9 +35,7 @@ impl Waiters {
             return;
         }
         let common = lock.and_then(|lock| common_obstacle(cx, lock, parts));
-        let leading = parts.slots.running().filter(|term| term.was_told() && !term.is_stray());
-        let holder =
-            leading.min_by_key(|term| term.slot()).and_then(|term| Some((term.pod_name(), term.token()?)));
+        let leader = leader(cx, lock, parts);
         for session in sessions.iter_mut() {
             if let Some(since) = session.waiting_since()
                 && let Some(obstacle) = obstacle_of(cx, lock, session, parts, common.as_ref())
@@ -52,8 +50,20 @@ impl Waiters {
             if session.pod(cx.pods).is_some_and(|pod| pod.terminating.is_some()) {
                 session.tell_terminating(cx);
             }
-            session.tell_leader(cx, epoch, holder);
+            session.tell_leader(cx, epoch, lock, &leader);
         }
+    }
+}
+
+fn leader(cx: &Context, lock: Option<&Lock>, parts: &Overview) -> Leader {
+    let leading = parts.slots.running().filter(|term| term.was_told() && !term.is_stray());
+    let first = leading.min_by_key(|term| term.slot());
+    match (first.and_then(|term| Some((term.pod_name(), term.token()?))), lock) {
+        (Some((pod, token)), _) => Leader::Term(pod.clone(), token),
+        (None, None) => Leader::Impossible(Obstacle::NoLock),
+        (None, Some(lock)) if cx.leaves_to_another(lock) => Leader::Impossible(Obstacle::OtherInstallation),
+        (None, Some(lock)) if lock.spec.mode == Mode::Keys => Leader::Impossible(Obstacle::KeysMode),
+        (None, Some(_)) => Leader::Nobody,
     }
 }
 

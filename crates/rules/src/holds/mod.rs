@@ -3,6 +3,7 @@
 
 mod lines;
 mod memory;
+mod standalone;
 
 use std::collections::{BTreeMap, VecDeque, btree_map};
 use std::ops::Bound;
@@ -11,6 +12,7 @@ use itertools::Itertools;
 use lines::{Arrival, Lines};
 pub use memory::{KeyMemory, Room};
 use memory::{cost_of_a_hold, cost_of_a_waiter};
+pub use standalone::StandaloneKeys;
 use tenure_protocol::keys::limits::{Denial, HOLDS_OF_A_MEMBER, WAITERS_OF_A_LOCK, WAITERS_OF_A_MEMBER};
 use tenure_protocol::keys::{Cursor, RequestId, Scope};
 use tenure_protocol::{Token, rule};

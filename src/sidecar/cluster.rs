@@ -1,0 +1,197 @@
+//! The locks of the pod's namespace, through the controller.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tenure_client::{Bid, Client, Error, Hold, KeyLock, Observer, Scope, Term};
+use tenure_protocol::PodName;
+use tenure_protocol::contender::Held;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use super::locks::{Grant, Locks};
+use crate::narrator::Narrator;
+
+// Each of these has a connection to every replica.
+const KEY_LOCKS: usize = 32;
+const BIDS: usize = 256;
+const OBSERVED_LOCKS: usize = 64;
+
+/// A bid must connect before it can hear anything, which a very short wait leaves no time for.
+const TIME_TO_CONNECT: Duration = Duration::from_millis(500);
+
+pub struct ClusterLocks {
+    client: Client,
+    memberships: Mutex<BTreeMap<String, Membership>>,
+    bids: Arc<Semaphore>,
+    /// Bids that only listen. The one that was asked about last comes first.
+    observed: Mutex<VecDeque<(String, Bid)>>,
+    /// The last messages to the controller, which an exit must wait for.
+    farewells: TaskTracker,
+}
+
+struct Membership {
+    keys: KeyLock,
+    _narration: AbortOnDropHandle<()>,
+}
+
+impl ClusterLocks {
+    pub fn new(client: Client) -> Self {
+        let (memberships, observed, farewells) = Default::default();
+        Self { client, memberships, bids: Arc::new(Semaphore::new(BIDS)), observed, farewells }
+    }
+
+    /// Leaves every lock. Call it once all grants are released.
+    pub async fn close(&self) {
+        let memberships = std::mem::take(&mut *self.memberships.lock());
+        memberships.into_values().for_each(|membership| self.leave(membership.keys));
+        self.farewells.close();
+        self.farewells.wait().await;
+    }
+
+    fn join(&self, lock: &str) -> Result<KeyLock, Error> {
+        let mut memberships = self.memberships.lock();
+        if let Some(membership) = memberships.get(lock) {
+            return Ok(membership.keys.clone());
+        }
+        if memberships.len() >= KEY_LOCKS {
+            return Err(Error::Limit(format!(
+                "this sidecar is at its limit of {KEY_LOCKS} Keys locks; use more keys under fewer locks"
+            )));
+        }
+        let keys = self.client.keys(lock);
+        let (name, followed) = (lock.to_owned(), keys.clone());
+        let narration =
+            tokio::spawn(async move { match Narrator::new(&name).follow_keys(&followed).await {} });
+        let membership = Membership { keys: keys.clone(), _narration: AbortOnDropHandle::new(narration) };
+        memberships.insert(lock.to_owned(), membership);
+        Ok(keys)
+    }
+
+    /// A wrong name must not keep a connection, or a place among the locks. Holds that the member has go on.
+    fn forget(&self, lock: &str, keys: KeyLock) {
+        let mut memberships = self.memberships.lock();
+        if memberships.get(lock).is_some_and(|membership| membership.keys.id() == keys.id()) {
+            memberships.remove(lock);
+            self.leave(keys);
+        }
+    }
+
+    fn leave(&self, keys: KeyLock) {
+        keys.stop_asking();
+        self.farewells.spawn(async move { keys.close().await });
+    }
+
+    fn bid(&self, lock: &str) -> Result<Bid, Error> {
+        let permit = self.bids.clone().try_acquire_owned().map_err(|_| {
+            Error::Limit(format!(
+                "this sidecar is at its limit of {BIDS} terms and requests to lead; lock keys instead"
+            ))
+        })?;
+        let bid = self.client.bid(lock);
+        let observer = bid.observer();
+        self.farewells.spawn(async move {
+            observer.closed().await;
+            drop(permit);
+        });
+        Ok(bid)
+    }
+
+    fn observe(&self, lock: &str) -> Observer {
+        let mut observed = self.observed.lock();
+        let known = observed.iter().position(|(name, _)| name == lock).and_then(|at| observed.remove(at));
+        let (name, bid) = known.unwrap_or_else(|| (lock.to_owned(), self.client.observing_bid(lock)));
+        let observer = bid.observer();
+        observed.push_front((name, bid));
+        observed.truncate(OBSERVED_LOCKS);
+        observer
+    }
+}
+
+impl Locks for ClusterLocks {
+    type Grant = ClusterGrant;
+
+    async fn lock(&self, lock: &str, scope: Scope, wait: Option<Duration>) -> Result<ClusterGrant, Error> {
+        let keys = self.join(lock)?;
+        let request = keys.request_for(scope);
+        let outcome = match wait {
+            Some(wait) => request.acquire_within(wait).await,
+            None => request.acquire().await,
+        };
+        if outcome.as_ref().is_err_and(needs_mending) {
+            self.forget(lock, keys);
+        }
+        outcome.map(ClusterGrant::Hold)
+    }
+
+    async fn lead(&self, lock: &str, _: Option<i32>, wait: Option<Duration>) -> Result<ClusterGrant, Error> {
+        let bid = self.bid(lock)?;
+        let observer = bid.observer();
+        let won = async {
+            match wait {
+                Some(Duration::ZERO) => bid.acquire_within(Duration::ZERO).await,
+                Some(wait) => timeout(wait.saturating_add(TIME_TO_CONNECT), bid.acquire_within(wait))
+                    .await
+                    .unwrap_or_else(|_| Err(Error::no_answer())),
+                None => bid.acquire().await,
+            }
+        };
+        let mut narrator = Narrator::new(lock);
+        tokio::select! {
+            biased;
+            won = won => won.map(|term| ClusterGrant::Term(Box::new(term))),
+            error = dead_end(observer.clone()) => Err(error),
+            never = narrator.follow_bid(observer), if wait.is_none() => match never {},
+        }
+    }
+
+    async fn leader(&self, lock: &str) -> Result<Option<PodName>, Error> {
+        self.observe(lock).ask_who_leads().await
+    }
+}
+
+fn needs_mending(error: &Error) -> bool {
+    matches!(error, Error::NoSuchLock(_) | Error::Refused(_) | Error::Misconfigured(_))
+}
+
+/// `tenure run` waits for someone to mend these, but an application has its own log and its own way to retry.
+async fn dead_end(mut observer: Observer) -> Error {
+    while observer.changed().await {
+        if let Some(error) = observer.hindrance().filter(needs_mending) {
+            return error;
+        }
+    }
+    pending().await
+}
+
+pub enum ClusterGrant {
+    Hold(Hold),
+    Term(Box<Term>),
+}
+
+impl Grant for ClusterGrant {
+    fn held(&self) -> Option<Held> {
+        match self {
+            Self::Hold(hold) => hold.held(),
+            Self::Term(term) => term.observer().held(),
+        }
+    }
+
+    fn observer(&self) -> Option<Observer> {
+        match self {
+            Self::Hold(_) => None,
+            Self::Term(term) => Some(term.observer()),
+        }
+    }
+
+    fn release(self) {
+        match self {
+            Self::Hold(hold) => drop(hold),
+            Self::Term(term) => drop(tokio::spawn(term.release())),
+        }
+    }
+}

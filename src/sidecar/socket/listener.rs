@@ -1,0 +1,131 @@
+//! The socket's file, and its connections from the first to the last.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tenure_client::Error;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::connection::{self, REQUESTS_IN_ALL, Shared};
+use super::lines::Event;
+use crate::messages::say;
+use crate::sidecar::locks::Locks;
+
+const CONNECTIONS: usize = 1000;
+/// After a failure to accept, as when the process is out of files.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The sole right to serve one path.
+pub struct Listener {
+    path: PathBuf,
+    socket: UnixListener,
+    follows_a_crash: bool,
+    _lock: File,
+}
+
+impl Listener {
+    /// Only this user can connect, until [`Self::open_to_all`].
+    pub fn bind(path: &Path) -> anyhow::Result<Self> {
+        Self::try_bind(path).with_context(|| format!("cannot listen on {}", path.display()))
+    }
+
+    fn try_bind(path: &Path) -> anyhow::Result<Self> {
+        const CURE: &str = "give --socket a short path in a writable directory, such as an emptyDir volume";
+        let found = || fs::symlink_metadata(path).ok().map(|found| found.file_type());
+        ensure!(found().is_none_or(|it| it.is_socket()), "it exists, and is no socket; {CURE}");
+        path.parent().map(fs::create_dir_all).transpose().context(CURE)?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(path.with_added_extension("lock"))
+            .context(CURE)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another sidecar or `tenure dev` serves it; use that one, or stop it")
+            }
+            outcome => outcome?,
+        }
+        let follows_a_crash = found().is_some();
+        if follows_a_crash {
+            fs::remove_file(path).context(CURE)?;
+        }
+        let socket = UnixListener::bind(path).context(CURE)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        let (_, files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, files, files)?;
+        Ok(Self { path: path.to_owned(), socket, follows_a_crash, _lock: lock })
+    }
+
+    /// For a pod, whose containers can run as different users. Only those that mount the volume reach the file.
+    pub fn open_to_all(&self) -> anyhow::Result<()> {
+        fs::set_permissions(&self.path, Permissions::from_mode(0o666))
+            .with_context(|| format!("cannot open {} to other users", self.path.display()))
+    }
+
+    /// Whether the last server of this path ended while its clients may have had holds.
+    pub fn follows_a_crash(&self) -> bool {
+        self.follows_a_crash
+    }
+
+    /// Serves until `shutdown`, and on from there until the last hold is released.
+    pub async fn serve<L: Locks>(&self, locks: Arc<L>, shutdown: CancellationToken) {
+        let shared = Arc::new(Shared { locks, places: Arc::new(Semaphore::new(REQUESTS_IN_ALL)), shutdown });
+        let drained = async {
+            shared.shutdown.cancelled().await;
+            // Each connection first drops its requests, and refuses new ones.
+            tokio::task::yield_now().await;
+            let holds = REQUESTS_IN_ALL - shared.places.available_permits();
+            if holds > 0 {
+                say(format_args!("waiting for clients to release their holds, of which there are {holds}"));
+            }
+            shared.places.acquire_many(REQUESTS_IN_ALL.try_into().expect("the limit is small")).await
+        };
+        tokio::select! {
+            _ = drained => {}
+            never = self.accept(&shared) => match never {},
+        }
+    }
+
+    /// Shows the next server that no holds are left.
+    pub fn remove(self) -> anyhow::Result<()> {
+        match fs::remove_file(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome.with_context(|| format!("cannot remove {}", self.path.display())),
+        }
+    }
+
+    async fn accept<L: Locks>(&self, shared: &Arc<Shared<L>>) -> std::convert::Infallible {
+        let connections = Arc::new(Semaphore::new(CONNECTIONS));
+        loop {
+            let Ok((socket, _)) = self.socket.accept().await else {
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let (permit, shared) = (connections.clone().try_acquire_owned(), shared.clone());
+            tokio::spawn(async move {
+                match permit {
+                    Ok(_permit) => connection::serve(socket, shared).await,
+                    Err(_) => refuse(socket).await,
+                }
+            });
+        }
+    }
+}
+
+async fn refuse(mut socket: UnixStream) {
+    let why = format!(
+        "this sidecar is at its limit of {CONNECTIONS} connections; share one client in each process"
+    );
+    let mut line = Vec::new();
+    Event::Error { id: None, failure: Error::Limit(why).into() }.write_to(&mut line);
+    let _ = socket.write_all(&line).await;
+}

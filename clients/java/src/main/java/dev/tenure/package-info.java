@@ -1,0 +1,4 @@
+/**
+ * Locks and leader election through the Tenure sidecar. Start at {@link dev.tenure.TenureClient}.
+ */
+package dev.tenure;

@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, env = "TENURE_SOCKET", value_name = "PATH", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
     /// Serve only this lock, in mode Agent or Keys. Repeat it for more. By default, every name is a lock in both modes.
-    #[arg(long = "lock", env = "TENURE_DEV_LOCKS", value_name = "NAME=MODE", value_delimiter = ',')]
+    #[arg(long = "lock", env = "TENURE_LOCK", value_name = "NAME=MODE", value_delimiter = ',')]
     #[arg(value_parser = name_and_mode)]
     locks: Vec<(LockName, Mode)>,
     /// How long holds stay valid if this process freezes or dies. The next one on the socket then waits as long.

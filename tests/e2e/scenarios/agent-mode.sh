@@ -60,6 +60,26 @@ sidecars_agree_on_the_leader() {
   remove_example sidecar
 }
 
+the_holder_says_that_it_leads() {
+  prints "*leading with token $(token reconciler)*" k logs "$(holder reconciler)" --container reconciler
+}
+
+a_warm_standby_in_go_takes_over_through_its_sidecar() {
+  local first
+  start_example client deployment/reconciler
+  eventually "the holder leads" the_holder_says_that_it_leads
+  first=$(holder reconciler)
+
+  expect_a_new_term_after reconciler "$TENURE" handover reconciler --namespace "$NAMESPACE"
+  expect "the standby is the holder" prints "!($first)" holder reconciler
+  eventually "it leads" the_holder_says_that_it_leads
+
+  delete_the_holder reconciler
+  eventually "the next holder leads" the_holder_says_that_it_leads
+  expect "the first has stayed up as a standby" prints 0 field "pod/$first" '.status.containerStatuses[0].restartCount'
+  remove_example client
+}
+
 the_copied_binary_runs_in_glibc_musl_and_empty_images() {
   # No registry has an empty image. Tenure's own has no libc or shell either.
   local empty=${E2E_STATE:+empty:1} lock

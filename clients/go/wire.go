@@ -1,6 +1,7 @@
 package tenure
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -13,6 +14,8 @@ const (
 	opLeader = "leader"
 
 	noID = -1
+
+	maxDigits = 18 // always fit an int64
 )
 
 type event struct {
@@ -29,6 +32,9 @@ type event struct {
 }
 
 func parseEvent(line []byte) (event, error) {
+	if e, ok := parseUsualGrant(line); ok {
+		return e, nil
+	}
 	e := event{ID: noID}
 	err := json.Unmarshal(line, &e)
 	if err == nil {
@@ -39,6 +45,28 @@ func parseEvent(line []byte) (event, error) {
 		return e, nil
 	}
 	return e, err
+}
+
+// parseUsualGrant reads a grant that is laid out exactly as the sidecar writes it. It exists because
+// encoding/json would take two fifths of the client's time for a short hold.
+func parseUsualGrant(line []byte) (event, bool) {
+	var numbers [5]int64
+	for i, label := range [...]string{`{"event":"granted","id":`, `,"token":`, `,"slot":`, `,"until":`, `,"margin":`} {
+		rest, found := bytes.CutPrefix(line, []byte(label))
+		if !found {
+			return event{}, false
+		}
+		digits := 0
+		for ; digits < len(rest) && '0' <= rest[digits] && rest[digits] <= '9'; digits++ {
+			numbers[i] = numbers[i]*10 + int64(rest[digits]-'0')
+		}
+		if digits == 0 || digits > maxDigits {
+			return event{}, false
+		}
+		line = rest[digits:]
+	}
+	e := event{Event: "granted", ID: numbers[0], Token: numbers[1], Slot: numbers[2], Until: numbers[3], Margin: numbers[4]}
+	return e, string(line) == "}"
 }
 
 var knownEvents = []string{"granted", "renewed", "stop", "lost", "error", "leader", "pong"}

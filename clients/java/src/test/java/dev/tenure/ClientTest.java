@@ -84,7 +84,7 @@ class ClientTest extends SidecarFixture {
     String message = assertThrows(NoSidecarException.class, () -> isFree("b")).getMessage();
     assertTrue(message.contains(socket.toString()) && message.contains("TENURE_SOCKET"), message);
     startSidecar();
-    assertTrue(isFree("b"));
+    assertTrue(client.lock(ORDERS, "a").token() > hold.token());
     assertFalse(hold.isValid());
   }
 }

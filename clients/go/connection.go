@@ -1,6 +1,8 @@
 package tenure
 
 import (
+	"bytes"
+	"encoding/json"
 	"net"
 	"runtime"
 	"sync"
@@ -26,7 +28,8 @@ type connection struct {
 	waiters      map[int64]waiter
 	holds        map[int64]*Hold
 	pings        map[int64]chan struct{}
-	outbox       []byte
+	outbox       bytes.Buffer
+	encoder      *json.Encoder // writes to the outbox
 	outboxFilled sync.Cond
 	watchdog     *time.Timer
 	wakeAt       time.Duration
@@ -40,6 +43,7 @@ func newConnection(socket net.Conn) *connection {
 		pings:   map[int64]chan struct{}{},
 		wakeAt:  never,
 	}
+	c.encoder = json.NewEncoder(&c.outbox)
 	c.outboxFilled.L = &c.mu
 	c.watchdog = time.AfterFunc(never, c.watch)
 	go c.read()
@@ -54,7 +58,7 @@ func (c *connection) send(r request) (int64, chan answer, error) {
 	if c.refusal != nil {
 		return 0, nil, c.refusal
 	}
-	if len(c.outbox) > maxOutboxBytes {
+	if c.outbox.Len() > maxOutboxBytes {
 		return 0, nil, errorf(ErrUnavailable, "the sidecar has stopped reading requests")
 	}
 	c.lastID++
@@ -64,9 +68,15 @@ func (c *connection) send(r request) (int64, chan answer, error) {
 		c.wakeBy(w.giveUpAt)
 	}
 	c.waiters[c.lastID] = w
-	c.outbox = appendRequest(c.outbox, c.lastID, r)
-	c.outboxFilled.Signal()
+	c.queue(r.message(c.lastID))
 	return c.lastID, w.answers, nil
+}
+
+// queue needs c.mu.
+func (c *connection) queue(m *message) {
+	// This cannot fail: a message is plain data, and the outbox is in memory.
+	_ = c.encoder.Encode(m)
+	c.outboxFilled.Signal()
 }
 
 // release ends a request, or the hold that it has become.
@@ -85,8 +95,7 @@ func (c *connection) releaseLocked(id int64) {
 	} else {
 		return
 	}
-	c.outbox = appendRelease(c.outbox, id)
-	c.outboxFilled.Signal()
+	c.queue(&message{Op: opRelease, ID: id})
 	c.closeSocketIfUnused()
 }
 
@@ -148,7 +157,8 @@ func (c *connection) write() {
 		// Let the goroutines that are ready add their lines, so that one system call serves them all.
 		runtime.Gosched()
 		c.mu.Lock()
-		batch, c.outbox = c.outbox, batch[:0]
+		batch = append(batch[:0], c.outbox.Bytes()...)
+		c.outbox.Reset()
 		c.mu.Unlock()
 		if broken {
 			continue
@@ -165,7 +175,7 @@ func (c *connection) write() {
 func (c *connection) awaitOutbox() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for len(c.outbox) == 0 && !c.socketClosed {
+	for c.outbox.Len() == 0 && !c.socketClosed {
 		c.outboxFilled.Wait()
 	}
 	return !c.socketClosed

@@ -77,8 +77,7 @@ func (c *connection) confirm(margin time.Duration, done <-chan struct{}) {
 	c.lastID++
 	id, pong := c.lastID, make(chan struct{})
 	c.pings[id] = pong
-	c.outbox = appendPing(c.outbox, id)
-	c.outboxFilled.Signal()
+	c.queue(&message{Op: opPing, ID: id, Now: new(now().Milliseconds())})
 
 	c.mu.Unlock()
 	select {

@@ -68,9 +68,10 @@ impl World {
         // Its active gave this write up, and has granted to a member since. `begin_work` fails if the term starts.
         let has_overtaken = |it: &Grant| {
             let later = self.ledger.claims.get(&it.token).filter(|_| it.was_ahead && it.token > token);
-            later
-                .zip(claim)
-                .is_some_and(|(later, claim)| later.controller == claim.controller && !claim.is_ahead)
+            // Tokens can fall, so a higher one need not be a later one.
+            later.zip(claim).is_some_and(|(later, claim)| {
+                later.controller == claim.controller && later.at >= claim.at && !claim.is_ahead
+            })
         };
         if known.is_none()
             && Some(token) > lock.status.last_issued()

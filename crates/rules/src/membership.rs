@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::{AgentId, Binding, Installation, MAX_LEASE_SECONDS, MemberStatus};
+use crate::api::{AgentId, Binding, Installation, MemberStatus, valid_lease};
 use crate::{Lock, MemberRecord, Pod};
 
 impl MemberStatus {
@@ -13,7 +13,7 @@ impl MemberStatus {
             node: pod.node.clone(),
             agent: agent.clone(),
             binding: Binding::default(),
-            lease_duration_seconds: lock.spec.lease_duration_seconds.clamp(1, MAX_LEASE_SECONDS),
+            lease_duration_seconds: valid_lease(lock.spec.lease_duration_seconds),
             orphaned: false,
         }
     }

@@ -6,6 +6,7 @@ mod spec;
 mod status;
 
 pub use selector::{Labels, Operator, Requirement, Selector};
+pub(crate) use spec::valid_lease;
 pub use spec::{
     DistributedLock, Eligibility, LockSpec, MAX_LEASE_SECONDS, MAX_SLOTS, Mode, PodMode, Takeover,
 };

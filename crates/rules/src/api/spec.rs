@@ -120,6 +120,11 @@ fn default_lease_seconds() -> u32 {
     6
 }
 
+/// Anyone who may edit a pod can write a record, so its lease is kept to what a lock can have.
+pub(crate) fn valid_lease(seconds: u32) -> u32 {
+    seconds.clamp(1, MAX_LEASE_SECONDS)
+}
+
 fn default_slots() -> u8 {
     1
 }

@@ -15,9 +15,9 @@ use tenure_protocol::keys::{Answer, RequestId, Restatement, Scope};
 use tenure_protocol::{Binding, Epoch, Moment, Token, rule};
 
 use super::super::ending::{self, Finding, Suspect};
-use super::super::term::{AgentHolder, valid_lease};
+use super::super::term::AgentHolder;
 use super::streams::Stream;
-use crate::api::{MAX_LEASE_SECONDS, MemberStatus};
+use crate::api::{MAX_LEASE_SECONDS, MemberStatus, valid_lease};
 use crate::authority::Strength;
 use crate::context::Context;
 use crate::holds::{AccountId, Restated, Room, Table};

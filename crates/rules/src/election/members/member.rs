@@ -12,9 +12,9 @@ use tenure_protocol::{AgentId, Binding, Epoch, Moment, PodUid, Stance, Token, ru
 use super::super::ending::{self, Finding, Suspect};
 use super::super::sessions::{Session, Sessions};
 use super::super::slots::Slots;
-use super::super::term::{AgentHolder, Term, valid_lease};
+use super::super::term::{AgentHolder, Term};
 use super::super::timer::Timer;
-use crate::api::{MAX_SLOTS, MemberStatus};
+use crate::api::{MAX_SLOTS, MemberStatus, valid_lease};
 use crate::authority::Strength;
 use crate::context::Context;
 use crate::{Lock, Pod};

@@ -19,7 +19,7 @@ pub use pod::PodHolder;
 use tenure_protocol::{AgentId, Binding, Cause, Moment, NodeName, PodName, PodUid, Seat, Token, rule};
 
 use super::sessions::{Session, Sessions};
-use crate::api::{MAX_LEASE_SECONDS, MemberStatus, TermState, TermStatus};
+use crate::api::{MemberStatus, TermState, TermStatus, valid_lease};
 use crate::context::Context;
 use crate::{KeyOperation, Lock, MemberRecord, Pod, Record};
 
@@ -475,9 +475,4 @@ impl Holder {
             }
         }
     }
-}
-
-/// Anyone who may edit a pod can write a record, so its lease is kept to what a lock can have.
-pub fn valid_lease(seconds: u32) -> u32 {
-    seconds.clamp(1, MAX_LEASE_SECONDS)
 }

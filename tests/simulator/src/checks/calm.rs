@@ -97,9 +97,10 @@ impl World {
         let listed: Vec<_> = self.api.locks[lock].iter().flat_map(|it| &it.status.members).collect();
         let recorded =
             self.pods().filter_map(|(_, pod)| pod.mark(&self.plans[lock].id.name)?.member.as_ref());
-        let mut agents = self.agents.iter().filter(|agent| agent.lock == lock && agent.rules.is_some());
+        let mut agents =
+            self.agents.iter().filter(|agent| agent.process.lock == lock && agent.process.is_alive());
         let is_live = |it: &&MemberStatus| {
-            agents.clone().any(|agent| (&agent.id, agent.binding) == (&it.agent, Some(it.binding)))
+            agents.clone().any(|agent| (&agent.process.id, agent.binding) == (&it.agent, Some(it.binding)))
         };
         if !listed.iter().all(is_live) {
             return Err("lists a member that is gone, or has another binding");

@@ -137,13 +137,15 @@ impl World {
     fn is_stored_as_a_member(&self, work: Work) -> bool {
         let Actor::Agent(agent) = work.actor else { return false };
         let (agent, name) = (&self.agents[agent], &self.plans[work.lock].id.name);
-        let record =
-            self.sandboxes[agent.sandbox].object.as_ref().and_then(|pod| pod.mark(name)?.member.as_ref());
-        record.is_some_and(|record| record.agent == agent.id)
+        let record = self.sandboxes[agent.process.sandbox]
+            .object
+            .as_ref()
+            .and_then(|pod| pod.mark(name)?.member.as_ref());
+        record.is_some_and(|record| record.agent == agent.process.id)
             || self.api.locks[work.lock]
                 .iter()
                 .flat_map(|it| &it.status.members)
-                .any(|it| it.agent == agent.id)
+                .any(|it| it.agent == agent.process.id)
     }
 
     pub(super) fn note_promised(&mut self, controller: usize, lock: usize, token: Token) {
@@ -253,7 +255,7 @@ impl World {
                 && self.has_had_redis(active, since)
         };
         let agent = &self.agents[agent];
-        agent.rules.is_some()
+        agent.process.is_alive()
             && agent.troubled_until <= since
             && (reaches(active)
                 || (0..self.controllers.len()).any(|it| it != active && reaches(it) && can_relay(it)))

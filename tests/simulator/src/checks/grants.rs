@@ -97,7 +97,8 @@ impl World {
     /// Called when an active tells an agent to start a term that status need not name.
     pub(super) fn check_grant_to_member(&mut self, agent: usize, promise: &Promise, binding: Binding) {
         let it = &self.agents[agent];
-        let (lock, id, pod) = (it.lock, it.id.clone(), self.sandboxes[it.sandbox].uid.clone());
+        let (lock, id, pod) =
+            (it.process.lock, it.process.id.clone(), self.sandboxes[it.process.sandbox].uid.clone());
         let claimed_at = self.ledger.claims.get(&promise.token).map(|claim| claim.at);
         let is_known = self
             .ledger
@@ -162,7 +163,7 @@ impl World {
 
     /// The agent's work has lost one of its records, and no fault is to blame.
     pub fn note_member_dropped(&mut self, by: usize, lock: usize, agent: &AgentId) {
-        let job = self.agents.iter().find(|it| it.id == *agent).and_then(|it| it.job);
+        let job = self.agents.iter().find(|it| it.process.id == *agent).and_then(|it| it.job);
         if let Some(token) = job.filter(|_| !self.controllers[by].is_old) {
             self.note_dropped(lock, token);
         }

@@ -50,9 +50,11 @@ impl World {
             if scope.shared { ", shared" } else { "" }
         );
         self.count("seen: hold");
-        let (lock, now) = (self.key_agents[index].lock, self.now);
+        let (lock, now) = (self.key_agents[index].process.lock, self.now);
         let mut rivals = Vec::new();
-        for (other, agent) in self.key_agents.iter().enumerate().filter(|(_, agent)| agent.lock == lock) {
+        for (other, agent) in
+            self.key_agents.iter().enumerate().filter(|(_, agent)| agent.process.lock == lock)
+        {
             let clashes = |it: &Scope| !(it.shared && scope.shared) && have_a_key_in_common(it, scope);
             let work = agent.tasks.values().filter(|task| clashes(&task.scope)).filter_map(|task| task.work);
             rivals.extend(work.filter(|work| work.may_be_running(now)).map(|work| (other, work.token)));
@@ -84,7 +86,7 @@ impl World {
         match input {
             Input::Disconnected(session) => ledger.close(*session),
             Input::Requests(session, requests) => {
-                let place = (controller, self.key_agents[self.pipes[session].agent].lock);
+                let place = (controller, self.key_agents[self.pipes[session].agent].process.lock);
                 for request in requests {
                     ledger.take(*session, place, request);
                 }
@@ -128,8 +130,10 @@ impl World {
     /// Fails if a request that was made since then has waited for longer than `bound`.
     pub fn check_starvation(&mut self, since: Time, bound: Time) {
         let locks = &self.api.locks;
-        let served =
-            self.key_agents.iter().filter(|agent| agent.rules.is_some() && locks[agent.lock].is_some());
+        let served = self
+            .key_agents
+            .iter()
+            .filter(|agent| agent.process.is_alive() && locks[agent.process.lock].is_some());
         let mut waiting = served.flat_map(|agent| agent.tasks.values()).filter(|task| task.work.is_none());
         if let Some(task) = waiting.find(|task| task.asked_at.max(since) + bound < self.now) {
             self.fail(Check::Starvation, format!("a request for {:?} is never granted", task.scope));
@@ -139,18 +143,21 @@ impl World {
     /// What a Keys lock at rest looks like.
     pub(super) fn look_at_keys(&self, index: usize) -> Result<(), &'static str> {
         let (lock, name) = (self.api.locks[index].as_ref(), &self.plans[index].id.name);
-        let running =
-            || self.key_agents.iter().filter(|it| it.lock == index && it.rules.is_some() && lock.is_some());
-        let wanted: BTreeSet<_> = running().map(|agent| &agent.id).collect();
+        let running = || {
+            self.key_agents
+                .iter()
+                .filter(|it| it.process.lock == index && it.process.is_alive() && lock.is_some())
+        };
+        let wanted: BTreeSet<_> = running().map(|agent| &agent.process.id).collect();
         let listed = lock.iter().flat_map(|lock| &lock.status.members).map(|it| &it.agent);
         let marks = self.pods().filter_map(|(_, pod)| pod.mark(name));
         let recorded = marks.flat_map(|mark| &mark.key_members).map(|it| &it.agent);
         if wanted != listed.collect() || wanted != recorded.collect() {
             return Err("does not list and record exactly its live members");
         }
-        if !running()
-            .all(|agent| agent.rules.as_ref().is_some_and(|it| it.is_served(agent.clock.read(self.now))))
-        {
+        if !running().all(|agent| {
+            agent.process.rules.as_ref().is_some_and(|it| it.is_served(agent.process.clock.read(self.now)))
+        }) {
             return Err("has a member that cannot lock");
         }
         let mut conditions = lock.iter().flat_map(|lock| &lock.status.conditions);

@@ -33,7 +33,7 @@ impl World {
         let Work { actor, lock, slot, token } = work;
         note!(self, "work: {actor:?} begins in slot {slot} of l{lock} with {}", trace::number(token));
         if let (Actor::Agent(agent), Some(token)) = (actor, token) {
-            let pod = &self.sandboxes[self.agents[agent].sandbox].uid;
+            let pod = &self.sandboxes[self.agents[agent].process.sandbox].uid;
             let grants = &mut self.ledger.grants[lock];
             let grant = grants.iter().rposition(|it| it.token == token && it.slot == slot && it.pod == *pod);
             match grant {
@@ -80,7 +80,7 @@ impl World {
         match action {
             Action::Notify(session, Notice::Granted(promise) | Notice::Renewed(promise)) => {
                 let Some(&agent) = self.controllers[controller].sessions.get(session) else { return };
-                let lock = self.agents[agent].lock;
+                let lock = self.agents[agent].process.lock;
                 if let (Action::Notify(_, Notice::Granted(_)), Some(binding)) = (action, promise.binding) {
                     self.check_grant_to_member(agent, promise, binding);
                 }

@@ -6,36 +6,51 @@ use std::collections::BTreeMap;
 use tenure_protocol::Moment;
 use tenure_protocol::keys::member::{Effect, Link, Member};
 use tenure_protocol::keys::{Answer, Request, RequestId};
-use tenure_rules::api::AgentId;
 use tenure_rules::{Identity, Input, SessionId};
 
 use super::Host;
-use super::clock::{Alarm, Clock};
 use super::key_work::Task;
-use crate::checks::Check;
+use super::process::{Process, Rules};
 use crate::world::{MS, SECOND, Time, World};
 
 pub struct KeyAgent {
-    pub id: AgentId,
-    pub sandbox: usize,
-    pub lock: usize,
-    /// `None` once the process has ended.
-    pub rules: Option<Member>,
-    pub clock: Clock,
+    pub process: Process<Member>,
     pub tasks: BTreeMap<RequestId, Task>,
-    /// It makes no more requests, and leaves once its tasks are over.
-    pub leaving: bool,
     /// The controller that last renewed it.
     pub renewed_by: Option<usize>,
-    /// While it is frozen: the answers that wait for it.
-    backlog: Option<Vec<(SessionId, Answer)>>,
     connections: [Option<SessionId>; 3],
-    alarm: Alarm,
 }
 
-impl KeyAgent {
-    pub fn is_awake(&self) -> bool {
-        self.rules.is_some() && self.backlog.is_none()
+impl Rules for Member {
+    const LETTER: char = 'k';
+    type Message = (SessionId, Answer);
+
+    fn on_alarm(&mut self, now: Moment) {
+        self.tick(now);
+    }
+
+    fn next_alarm(&self) -> Option<Moment> {
+        Some(self.deadline())
+    }
+
+    fn process(world: &mut World, index: usize) -> &mut Process<Self> {
+        &mut world.key_agents[index].process
+    }
+
+    fn deliver(world: &mut World, _: usize, (session, answer): Self::Message) {
+        world.tell_key_agent(session, answer);
+    }
+
+    fn carry_out_effects(world: &mut World, index: usize) {
+        while let Some(effect) = world.key_agents[index].process.rules.as_mut().and_then(Self::poll) {
+            match effect {
+                Effect::Beat(beat) => world.tell_every_replica(index, &Request::Beat(beat)),
+                Effect::Granted(id, token) => world.begin_task(index, id, token),
+                Effect::Denied(id, ..) => drop(world.key_agents[index].tasks.remove(&id)),
+                Effect::Revalidated => world.revalidate_tasks(index),
+            }
+        }
+        world.send_requests(index);
     }
 }
 
@@ -55,17 +70,10 @@ impl World {
     pub fn start_key_agent(&mut self, sandbox: usize, lock: usize) {
         let index = self.key_agents.len();
         self.key_agents.push(KeyAgent {
-            id: format!("k{index}").into(),
-            sandbox,
-            lock,
-            rules: Some(Member::default()),
-            clock: Clock::new(&mut self.dice),
+            process: Process::new(index, sandbox, lock, &mut self.dice),
             tasks: BTreeMap::new(),
-            leaving: false,
             renewed_by: None,
-            backlog: None,
             connections: [None; 3],
-            alarm: Alarm::default(),
         });
         note!(self, "k{index}: starts in {} for l{lock}", self.sandboxes[sandbox].uid);
         for seat in 0..self.climate.replicas {
@@ -76,56 +84,19 @@ impl World {
 
     pub fn end_key_agent(&mut self, index: usize) {
         note!(self, "k{index}: ends");
-        self.key_agents[index].rules = None;
+        self.key_agents[index].process.rules = None;
         self.break_pipes(index);
     }
 
     pub fn key_agent_host(&self, index: usize) -> Host {
-        Host::Node(self.sandboxes[self.key_agents[index].sandbox].node)
-    }
-
-    pub fn step_key_agent(&mut self, index: usize, step: impl FnOnce(&mut Member, Moment)) {
-        let agent = &mut self.key_agents[index];
-        let Some(rules) = agent.rules.as_mut().filter(|_| agent.backlog.is_none()) else { return };
-        let clock = agent.clock;
-        step(rules, clock.read(self.now));
-        let deadline = rules.deadline();
-        while let Some(effect) = self.key_agents[index].rules.as_mut().and_then(Member::poll) {
-            match effect {
-                Effect::Beat(beat) => self.tell_every_replica(index, &Request::Beat(beat)),
-                Effect::Granted(id, token) => self.begin_task(index, id, token),
-                Effect::Denied(id, ..) => drop(self.key_agents[index].tasks.remove(&id)),
-                Effect::Revalidated => self.revalidate_tasks(index),
-            }
-        }
-        self.send_requests(index);
-        let at = clock.when(deadline).max(self.now);
-        if self.key_agents[index].alarm.set(at) {
-            self.after(at - self.now, move |world| {
-                if world.key_agents[index].alarm.rings(at) {
-                    world.tick_key_agent(index);
-                }
-            });
-        }
-    }
-
-    fn tick_key_agent(&mut self, index: usize) {
-        let mut spinning = false;
-        self.step_key_agent(index, |rules, now| {
-            rules.tick(now);
-            spinning = rules.deadline() <= now;
-        });
-        if spinning {
-            self.fail(Check::BusyLoop, format!("the deadline of k{index} is still due after a tick"));
-        }
+        self.host_of(&self.key_agents[index].process)
     }
 
     fn send_requests(&mut self, index: usize) {
         let most = self.dice.pick(&[1, 2, 100]);
         loop {
-            let KeyAgent { rules: Some(rules), connections, .. } = &mut self.key_agents[index] else {
-                return;
-            };
+            let KeyAgent { process, connections, .. } = &mut self.key_agents[index];
+            let Some(rules) = &mut process.rules else { return };
             let Some(link) = rules.wants_to_send() else { return };
             let frame = std::iter::from_fn(|| rules.next_request()).take(most).collect();
             let mut open = connections.iter().flatten().copied();
@@ -174,45 +145,37 @@ impl World {
     fn tell_key_agent(&mut self, session: SessionId, answer: Answer) {
         let Pipe { agent: index, controller, .. } = self.pipes[&session];
         let agent = &mut self.key_agents[index];
-        match &mut agent.backlog {
+        match &mut agent.process.backlog {
             _ if !agent.connections.contains(&Some(session)) => {}
             Some(backlog) => backlog.push((session, answer)),
             None => {
                 if matches!(answer, Answer::Renewed { .. }) {
                     agent.renewed_by = Some(controller);
                 }
-                self.step_key_agent(index, |rules, now| rules.handle(now, link_to(controller), &answer));
+                self.step_process(index, |rules: &mut Member, now| {
+                    rules.handle(now, link_to(controller), &answer);
+                });
             }
         }
     }
 
     pub fn open_pipe(&mut self, index: usize, seat: usize) {
-        if self.key_agents[index].rules.is_none() {
+        if !self.key_agents[index].process.is_alive() {
             return;
         }
-        let reached = self.round_trip(self.key_agent_host(index), Host::Replica(seat)).is_some();
-        let Some(controller) =
-            self.controller_at(seat).filter(|_| reached && self.key_agents[index].is_awake())
-        else {
+        let reached = self.dial(self.key_agent_host(index), seat);
+        let Some(controller) = reached.filter(|_| self.key_agents[index].process.is_awake()) else {
             return self.after(300 * MS, move |world| world.open_pipe(index, seat));
         };
-        let (session, agent) = (SessionId(self.next_serial()), &mut self.key_agents[index]);
-        agent.connections[seat] = Some(session);
+        let session = SessionId(self.next_serial());
+        self.key_agents[index].connections[seat] = Some(session);
         self.pipes.insert(
             session,
             Pipe { agent: index, controller, clear_at: [Some(0); 2], controller_has_it: true },
         );
-        let sandbox = &self.sandboxes[agent.sandbox];
-        let identity = Identity {
-            lock: self.plans[agent.lock].id.clone(),
-            pod: super::POD_NAMES[sandbox.name].into(),
-            pod_uid: sandbox.uid.clone(),
-            agent: agent.id.clone(),
-            observe: false,
-            keys: true,
-        };
+        let identity = Identity { keys: true, ..self.identity_of(&self.key_agents[index].process) };
         self.tell_controller(controller, Input::Connected(session, Box::new(identity)));
-        self.step_key_agent(index, Member::beat);
+        self.step_process(index, Member::beat);
     }
 
     /// Each end learns of it in its own time, and until then frames may still pass.
@@ -232,10 +195,10 @@ impl World {
     fn notice_broken_pipe(&mut self, session: SessionId) {
         let Pipe { agent: index, controller, .. } = self.pipes[&session];
         let seat = self.controllers[controller].seat;
-        if self.key_agents[index].backlog.is_some() {
+        if self.key_agents[index].process.is_frozen() {
             self.after(100 * MS, move |world| world.notice_broken_pipe(session));
         } else if self.key_agents[index].connections[seat].take_if(|it| *it == session).is_some() {
-            self.step_key_agent(index, |rules, _| rules.disconnected(link_to(controller)));
+            self.step_process(index, |rules: &mut Member, _| rules.disconnected(link_to(controller)));
             self.open_pipe(index, seat);
         }
     }
@@ -255,16 +218,6 @@ impl World {
     }
 
     pub fn freeze_key_agent(&mut self, index: usize, span: Time) {
-        if self.key_agents[index].backlog.is_some() {
-            return;
-        }
-        self.key_agents[index].backlog = Some(Vec::new());
-        self.after(span, move |world| {
-            note!(world, "k{index}: thaws");
-            for (session, answer) in world.key_agents[index].backlog.take().unwrap_or_default() {
-                world.tell_key_agent(session, answer);
-            }
-            world.tick_key_agent(index);
-        });
+        self.freeze_process::<Member>(index, span);
     }
 }

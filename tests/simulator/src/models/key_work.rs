@@ -1,6 +1,7 @@
 //! The tasks of a process that locks keys. They ask for a few keys all the time, and are as slow to stop as they may be.
 
 use tenure_protocol::contender::Validity;
+use tenure_protocol::keys::member::Member;
 use tenure_protocol::keys::{Request, RequestId, Scope};
 use tenure_rules::api::{AgentId, Token};
 
@@ -34,14 +35,14 @@ impl KeyWork {
 impl World {
     pub fn keep_asking(&mut self, index: usize) {
         let agent = &self.key_agents[index];
-        if agent.rules.is_none() || self.climate.keys_rest {
+        if !agent.process.is_alive() || self.climate.keys_rest {
             return;
         }
-        if agent.leaving && agent.is_awake() && agent.tasks.is_empty() {
+        if agent.process.leaving && agent.process.is_awake() && agent.tasks.is_empty() {
             self.tell_every_replica(index, &Request::Leave);
             return self.end_key_agent(index);
         }
-        if agent.is_awake() && !agent.leaving && agent.tasks.len() < MOST_TASKS {
+        if agent.process.is_awake() && !agent.process.leaving && agent.tasks.len() < MOST_TASKS {
             self.ask_for_keys(index);
         }
         let pause = self.dice.up_to(800 * MS) + MS;
@@ -57,7 +58,7 @@ impl World {
             return self.fail(Check::Panic, "a small request is past a limit".to_owned());
         }
         let task = Task { scope: scope.clone(), asked_at: self.now, work: None };
-        self.step_key_agent(index, |rules, _| id = rules.acquire(scope, waits));
+        self.step_process(index, |rules: &mut Member, _| id = rules.acquire(scope, waits));
         self.key_agents[index].tasks.insert(id, task);
         if self.dice.percent(15) {
             self.within(SECOND, move |world| world.cancel_task(index, id));
@@ -73,12 +74,12 @@ impl World {
     pub fn begin_task(&mut self, index: usize, id: RequestId, token: Token) {
         let agent = &self.key_agents[index];
         let (Some(held), Some(task)) =
-            (agent.rules.as_ref().and_then(|rules| rules.held(id)), agent.tasks.get(&id))
+            (agent.process.rules.as_ref().and_then(|rules| rules.held(id)), agent.tasks.get(&id))
         else {
             return self.fail(Check::Grant, format!("k{index} is handed a hold that it does not have"));
         };
         let (scope, work) =
-            (task.scope.clone(), KeyWork { token, valid_until: agent.clock.when(held.until) });
+            (task.scope.clone(), KeyWork { token, valid_until: agent.process.clock.when(held.until) });
         self.check_hold(index, &scope, token);
         self.key_agents[index].tasks.entry(id).and_modify(|task| task.work = Some(work));
         let is_long = self.climate.stormy && self.dice.percent(self.climate.long_holds);
@@ -88,13 +89,13 @@ impl World {
 
     fn end_task(&mut self, index: usize, id: RequestId) {
         let agent = &mut self.key_agents[index];
-        if agent.rules.is_some() && !agent.is_awake() {
+        if agent.process.is_alive() && !agent.process.is_awake() {
             return self.after(200 * MS, move |world| world.end_task(index, id));
         }
         if let Some(Task { work: Some(work), .. }) = agent.tasks.remove(&id) {
             note!(self, "k{index}: is done with #{}", work.token);
         }
-        self.step_key_agent(index, |rules, _| rules.release(id));
+        self.step_process(index, |rules: &mut Member, _| rules.release(id));
     }
 
     pub fn revalidate_tasks(&mut self, index: usize) {
@@ -102,13 +103,14 @@ impl World {
         let (mut resumed, mut lost) = (false, false);
         for (id, work) in agent.tasks.iter_mut().filter_map(|(id, task)| Some((*id, task.work.as_mut()?))) {
             match agent
+                .process
                 .rules
                 .as_ref()
                 .and_then(|rules| rules.held(id))
                 .filter(|it| it.validity != Validity::Lapsed)
             {
                 Some(held) => {
-                    let until = agent.clock.when(held.until);
+                    let until = agent.process.clock.when(held.until);
                     resumed |= work.valid_until < now && now < until;
                     work.valid_until = until;
                 }
@@ -122,12 +124,14 @@ impl World {
     }
 
     pub fn key_agents_in(&self, sandbox: usize) -> Vec<usize> {
-        (0..self.key_agents.len()).filter(|index| self.key_agents[*index].sandbox == sandbox).collect()
+        (0..self.key_agents.len())
+            .filter(|index| self.key_agents[*index].process.sandbox == sandbox)
+            .collect()
     }
 
     /// It leaves once its holds are over.
     pub fn dismiss_key_agent(&mut self, index: usize) {
-        self.key_agents[index].leaving = true;
+        self.key_agents[index].process.leaving = true;
         for id in self.key_agents[index].tasks.keys().copied().collect::<Vec<_>>() {
             self.cancel_task(index, id);
         }
@@ -138,8 +142,8 @@ impl World {
         let mut named = Vec::new();
         for index in self.key_agents_in(sandbox) {
             self.key_agents[index].tasks.clear();
-            if self.key_agents[index].rules.is_some() {
-                named.push(self.key_agents[index].id.clone());
+            if self.key_agents[index].process.is_alive() {
+                named.push(self.key_agents[index].process.id.clone());
                 self.end_key_agent(index);
             }
         }
@@ -148,7 +152,7 @@ impl World {
 
     /// Starts another process in the place of one that is ending, unless its container ends too.
     pub fn replace_key_agent(&mut self, index: usize) {
-        let (sandbox, lock) = (self.key_agents[index].sandbox, self.key_agents[index].lock);
+        let (sandbox, lock) = (self.key_agents[index].process.sandbox, self.key_agents[index].process.lock);
         self.within(3 * SECOND, move |world| {
             if world.sandboxes[sandbox].is_running() {
                 world.start_key_agent(sandbox, lock);

@@ -9,6 +9,7 @@ mod key_work;
 mod kubelets;
 mod network;
 mod old_release;
+mod process;
 mod redis;
 mod restore;
 mod users;

@@ -101,8 +101,11 @@ impl World {
         let terms = lock.status.terms.iter().filter_map(|it| Some((it.agent.as_ref()?, it.token, &it.pod)));
         let members = lock.status.members.iter().map(|it| (&it.agent, it.binding.as_token(), &it.pod));
         let is_dead = |id: &AgentId| {
-            self.agents.iter().any(|it| it.id == *id && it.rules.is_none() && it.job.is_none())
-                || self.key_agents.iter().any(|it| it.id == *id && it.rules.is_none() && it.tasks.is_empty())
+            self.agents.iter().any(|it| it.process.id == *id && !it.process.is_alive() && it.job.is_none())
+                || self
+                    .key_agents
+                    .iter()
+                    .any(|it| it.process.id == *id && !it.process.is_alive() && it.tasks.is_empty())
         };
         let (_, number, pod) = terms.chain(members).find(|(agent, ..)| is_dead(agent))?;
         let release = Some(format!("{number}:{pod}"));

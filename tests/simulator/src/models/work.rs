@@ -19,8 +19,8 @@ impl World {
         let agent = &mut self.agents[index];
         match before {
             None => {
-                (agent.job, agent.valid_until) = (Some(term.token), agent.clock.when(term.until));
-                let lock = agent.lock;
+                (agent.job, agent.valid_until) = (Some(term.token), agent.process.clock.when(term.until));
+                let lock = agent.process.lock;
                 self.begin_work(Work::new(Actor::Agent(index), lock, term.slot, term.token));
                 if self.climate.stormy && self.dice.percent(self.climate.short_jobs) {
                     let span = self.dice.within(50 * MS..4 * SECOND);
@@ -30,7 +30,9 @@ impl World {
             Some(before) if before.until != term.until && agent.valid_until < self.now => {
                 self.fail(Check::Resumed, format!("a{index} extends a term that has lapsed"));
             }
-            Some(before) if before.until != term.until => agent.valid_until = agent.clock.when(term.until),
+            Some(before) if before.until != term.until => {
+                agent.valid_until = agent.process.clock.when(term.until);
+            }
             Some(before) if before.drain != term.drain => self.drain(index),
             Some(_) if term.validity == Validity::Expiring => {
                 self.ledger.interruptions += 1;
@@ -53,7 +55,7 @@ impl World {
         let Some(token) = self.agents[index].job else { return };
         self.after(span, move |world| {
             if world.agents[index].job.take_if(|job| *job == token).is_some() {
-                world.end_work(Actor::Agent(index), world.agents[index].lock);
+                world.end_work(Actor::Agent(index), world.agents[index].process.lock);
                 world.move_on(index);
             }
         });
@@ -62,35 +64,35 @@ impl World {
     /// Once no work runs, an agent asks again or leaves.
     fn move_on(&mut self, index: usize) {
         let agent = &self.agents[index];
-        if agent.rules.is_none() || agent.job.is_some() {
+        if !agent.process.is_alive() || agent.job.is_some() {
             return;
         }
-        if agent.backlog.is_some() {
+        if agent.process.is_frozen() {
             self.after(200 * MS, move |world| world.move_on(index));
-        } else if agent.leaving {
-            self.step_agent(index, Contender::release);
+        } else if agent.process.leaving {
+            self.step_process(index, Contender::release);
             self.end_agent(index);
         } else {
-            self.step_agent(index, Contender::acquire);
+            self.step_process(index, Contender::acquire);
         }
     }
 
     /// Stops waiting, as `--wait` does, and asks again later.
     pub fn give_up_waiting(&mut self, index: usize, span: Time) {
         if self.agents[index].job.is_none() {
-            self.step_agent(index, Contender::release);
+            self.step_process(index, Contender::release);
             self.after(span, move |world| world.move_on(index));
         }
     }
 
     pub fn agents_in(&self, sandbox: usize) -> Vec<usize> {
-        (0..self.agents.len()).filter(|index| self.agents[*index].sandbox == sandbox).collect()
+        (0..self.agents.len()).filter(|index| self.agents[*index].process.sandbox == sandbox).collect()
     }
 
     pub fn terminate_agents(&mut self, sandbox: usize) {
         self.key_agents_in(sandbox).into_iter().for_each(|index| self.dismiss_key_agent(index));
         for index in self.agents_in(sandbox) {
-            self.agents[index].leaving = true;
+            self.agents[index].process.leaving = true;
             self.drain(index);
             self.move_on(index);
         }
@@ -101,9 +103,9 @@ impl World {
         let mut named = self.kill_key_agents(sandbox);
         for index in self.agents_in(sandbox) {
             self.agents[index].job = None;
-            self.end_work(Actor::Agent(index), self.agents[index].lock);
-            if self.agents[index].rules.is_some() {
-                named.push(self.agents[index].id.clone());
+            self.end_work(Actor::Agent(index), self.agents[index].process.lock);
+            if self.agents[index].process.is_alive() {
+                named.push(self.agents[index].process.id.clone());
                 self.end_agent(index);
             }
         }
@@ -113,7 +115,7 @@ impl World {
     /// A sidecar dies alone: the application goes on for as long as it was told that it may.
     pub fn crash_sidecar(&mut self, index: usize) {
         let agent = &self.agents[index];
-        let (sandbox, lock, until) = (agent.sandbox, agent.lock, agent.valid_until);
+        let (sandbox, lock, until) = (agent.process.sandbox, agent.process.lock, agent.valid_until);
         self.stop_job_after(index, until.saturating_sub(self.now));
         self.end_agent(index);
         self.within(3 * SECOND, move |world| {
@@ -125,21 +127,14 @@ impl World {
 
     /// Work that is frozen past its lease may act late. That is for fencing tokens, so it counts as over.
     pub fn freeze_agent(&mut self, index: usize, span: Time) {
-        if self.agents[index].backlog.is_some() {
+        if self.agents[index].process.is_frozen() {
             return;
         }
-        self.agents[index].backlog = Some(Vec::new());
         self.agents[index].troubled_until = self.now + span;
         let until = self.agents[index].valid_until;
         if until < self.now + span {
             self.stop_job_after(index, until.saturating_sub(self.now) + TIME_TO_DIE);
         }
-        self.after(span, move |world| {
-            note!(world, "a{index}: thaws");
-            for notice in world.agents[index].backlog.take().unwrap_or_default() {
-                world.tell_agent(index, notice);
-            }
-            world.tick_agent(index);
-        });
+        self.freeze_process::<Contender>(index, span);
     }
 }

@@ -265,7 +265,7 @@ impl World {
 
     fn hit_agent(&mut self, fault: Fault, sandbox: usize, span: Time) -> Option<()> {
         let mut alive = self.agents_in(sandbox);
-        alive.retain(|index| self.agents[*index].rules.is_some());
+        alive.retain(|index| self.agents[*index].process.is_alive());
         let index = self.dice.any(&alive)?;
         let at_work = self.ledger.at_work.iter().any(|work| work.actor == Actor::Agent(index));
         match fault {

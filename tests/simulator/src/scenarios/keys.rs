@@ -85,7 +85,9 @@ impl World {
 
     pub(super) fn hit_key_agent(&mut self, fault: Fault, sandbox: usize, span: Time) -> Option<()> {
         let mut alive = self.key_agents_in(sandbox);
-        alive.retain(|index| self.key_agents[*index].rules.is_some() && !self.key_agents[*index].leaving);
+        alive.retain(|index| {
+            self.key_agents[*index].process.is_alive() && !self.key_agents[*index].process.leaving
+        });
         let index = self.dice.any(&alive)?;
         match fault {
             Fault::AgentFrozen => self.freeze_key_agent(index, span),

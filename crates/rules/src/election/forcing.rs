@@ -11,8 +11,8 @@ use super::refusals::Refusals;
 use super::sessions::Sessions;
 use super::slots::Slots;
 use super::term::Term;
+use crate::api::RefusedRequest;
 use crate::api::names::{RELEASE_ANNOTATION, Release};
-use crate::api::{Mode, RefusedRequest};
 use crate::context::Context;
 use crate::{Lock, News};
 
@@ -53,7 +53,7 @@ impl Forcing {
         else {
             return;
         };
-        let outcome = match keys.filter(|_| lock.spec.mode == Mode::Keys) {
+        let outcome = match keys.filter(|_| Keys::serves(lock)) {
             Some(keys) => force_key_members(request, keys),
             None => force(cx, request, sessions, slots, members),
         };

@@ -74,13 +74,12 @@ use tenure_protocol::keys::Request;
 use tenure_protocol::{
     Cause, Epoch, LockId, LockName, LockUid, Moment, PodName, PodUid, Report, Token, rule,
 };
-use term::{Origin, Phase, Term, UNRECORDED_PROMISE};
+use term::{Origin, Term, UNRECORDED_PROMISE};
 use timer::Timer;
 use waiters::Waiters;
 use witnesses::Witnesses;
 
 use crate::api::Mode;
-use crate::budget::Place;
 use crate::context::Context;
 use crate::pods::NamespacePods;
 use crate::{
@@ -88,8 +87,6 @@ use crate::{
     SessionId, Sighting, StoreFault, WaitId,
 };
 
-/// An agent that drains within this time costs no write for the state `Ending`.
-const QUICK_DRAIN: Duration = Duration::from_millis(100);
 /// A review looks at every session. With more than this many, the reviews that waiters cause are done together.
 const CROWD: usize = 64;
 const CROWD_REVIEW_DELAY: Duration = Duration::from_millis(10);
@@ -244,12 +241,7 @@ impl Election {
     }
 
     fn serve_keys(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
-        let has_records = |name| {
-            cx.pods.get(name).and_then(|pod| cx.mark_of(pod)).is_some_and(|it| !it.key_members.is_empty())
-        };
-        if lock.is_some_and(|lock| lock.spec.mode == Mode::Keys)
-            || self.marks.marked().iter().any(has_records)
-        {
+        if Keys::is_needed(cx, lock, &self.marks) {
             self.keys.get_or_insert_default();
         }
         let mut parts =
@@ -279,12 +271,9 @@ impl Election {
     }
 
     fn learn_of_members(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>) {
-        if lock.is_none_or(|lock| lock.spec.mode != Mode::Keys) {
-            self.members.adopt_listed(
-                cx,
-                lock.map_or(&[], |lock| &lock.status.members),
-                self.recall.members(),
-            );
+        if !lock.is_some_and(Keys::serves) {
+            let listed = lock.map_or(&[][..], |lock| &lock.status.members);
+            self.members.adopt_listed(cx, listed, self.recall.members());
         }
         if cx.may_decide() {
             let marked = self.marks.marked().iter().filter_map(|name| cx.pods.get(name));
@@ -342,50 +331,19 @@ impl Election {
     }
 
     fn write_status(&mut self, cx: &mut Context, lock: &Lock) {
-        if self.writer.is_writing() {
+        if !self.writer.is_free(cx, self.granter.is_unwritten()) {
             return;
-        }
-        let is_urgent = self.granter.is_unwritten() || cx.is_leaving();
-        if let Some(due) = self.writer.pause_after(cx.now.moment).filter(|_| !is_urgent) {
-            return self.writer.timer.set(due);
         }
         let Self { slots, members, keys, granter, marks, witnesses, candidates, writer, .. } = self;
         let parts =
             Overview { slots, members, keys: keys.as_deref(), granter, marks, witnesses, candidates, writer };
         let transitions = slots.transitions(&self.recall.correct(&lock.status));
-        let status = status::desired(
-            cx,
-            lock,
-            &parts,
-            transitions,
-            [self.handovers.refused(), self.forcing.refused()],
-        );
-        if self.writer.is_stored(lock, &status) {
-            return self.writer.forget_failures();
+        let refused = [self.handovers.refused(), self.forcing.refused()];
+        let (status, urgency) =
+            (status::desired(cx, lock, &parts, transitions, refused), status::urgency(&parts));
+        if self.writer.write(cx, lock, status, urgency, &mut self.permits) {
+            self.granter.written(lock.version);
         }
-        // A grant has its permit already, and waits for nothing.
-        if !self.granter.is_unwritten() {
-            let now = cx.now.moment;
-            if let Some(due) =
-                self.quick_drain_end().max(self.writer.retry().due_after(now)).filter(|due| now < *due)
-            {
-                return self.writer.timer.set(due);
-            }
-            if !self.permits.take(cx, Place::Back) {
-                return;
-            }
-        }
-        self.granter.written(lock.version);
-        self.writer.send(cx, lock, status);
-    }
-
-    fn quick_drain_end(&self) -> Option<Moment> {
-        let draining_since = |term: &Term| match term.phase() {
-            Phase::Ending { since, .. } if term.agent().is_some() => Some(since),
-            _ => None,
-        };
-        let first = self.slots.occupants().filter_map(draining_since).min()?;
-        self.granter.term().is_none().then_some(first + QUICK_DRAIN)
     }
 
     fn take_timers(&mut self) -> Option<Moment> {
@@ -491,13 +449,8 @@ impl Election {
             let members = mark.member.as_deref().into_iter().chain(&mark.key_members);
             term.max(members.map(|member| member.binding.as_token()).max())
         };
-        let listed = self
-            .lock()
-            .into_iter()
-            .filter(|lock| lock.spec.mode == Mode::Keys)
-            .flat_map(|lock| &lock.status.members);
         let known = self.slots.highest_token().max(self.members.highest_token());
-        marks.map(recorded).chain(listed.map(|it| Some(it.binding.as_token()))).fold(known, Option::max)
+        marks.map(recorded).fold(known.max(Keys::highest_listed_binding(self.lock())), Option::max)
     }
 
     /// This session's report of a term that the stored status does not name.
@@ -651,14 +604,15 @@ impl Election {
 /// is returned only once the first is over.
 fn unknown_terms_end(cx: &Context, lock: &Lock) -> Moment {
     let now = cx.now.moment;
-    // A new process gives the witnesses of lost terms time to find it.
-    // Keys have a wait of their own, which a successor inherits.
-    let found_at = if lock.spec.mode == Mode::Keys { now } else { cx.authority.found_at(now) };
+    let (found_at, longest_promise) = match lock.spec.mode {
+        // A new process gives the witnesses of lost terms time to find it.
+        Mode::Pod | Mode::Agent => (cx.authority.found_at(now), UNRECORDED_PROMISE),
+        // Keys wait for lost members themselves. The holds of a member whose pod has gone last for a whole lease.
+        Mode::Keys => (now, UNRECORDED_PROMISE.max(lock.lease())),
+    };
     // A lock with no status may replace a deleted one, which left a term that no pod records.
     if now >= found_at && rule!("new-active-waits-on-a-new-lock", lock.status.installation.is_none()) {
-        // The holds of a member whose pod has gone last for a whole lease.
-        let of_holds = if lock.spec.mode == Mode::Keys { lock.lease() } else { Duration::ZERO };
-        cx.authority.active_since(now) + UNRECORDED_PROMISE.max(of_holds)
+        cx.authority.active_since(now) + longest_promise
     } else {
         found_at
     }

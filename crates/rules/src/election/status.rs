@@ -1,11 +1,14 @@
 //! What a lock's status should say. A message changes only when its cause does, since each change is a write.
 
+use std::time::Duration;
+
 use tenure_protocol::{Moment, PodName};
 
 use super::keys::Keys;
 use super::obstacle::{FORBIDDEN_KEY, KeyObstacle, LOST_MEMBERS, Obstacle, SUSPENDED};
 use super::overview::Overview;
-use super::term::{AgentHolder, PodHolder, Term};
+use super::status_writer::Urgency;
+use super::term::{AgentHolder, Phase, PodHolder, Term};
 use crate::api::{
     Condition, ConditionStatus, ConditionType, LockStatus, MemberStatus, Mode, Reason, RefusedRequest,
 };
@@ -13,6 +16,8 @@ use crate::context::Context;
 use crate::{Lock, Pod};
 
 const NAMES_SHOWN: usize = 5;
+/// An agent that drains within this time costs no write for the state `Ending`.
+const QUICK_DRAIN: Duration = Duration::from_millis(100);
 
 /// `transitions` counts the terms before any grant that is in progress.
 pub fn desired(
@@ -30,7 +35,7 @@ pub fn desired(
     let token = terms.first().map_or(highest, |term| term.token());
 
     let not_ready = why_not_ready(cx, lock, parts);
-    let keys = parts.keys.filter(|_| lock.spec.mode == Mode::Keys);
+    let keys = parts.keys.filter(|_| Keys::serves(lock));
     let held = match keys {
         Some(keys) => state_of_keys(cx, lock, parts, keys),
         None => holders(cx, lock, &terms)
@@ -54,6 +59,24 @@ pub fn desired(
             condition(cx, lock, ConditionType::Held, held.0 == Reason::Granted, held),
         ],
     }
+}
+
+/// How soon a change of status is worth a write.
+pub fn urgency(parts: &Overview) -> Urgency {
+    if parts.granter.is_unwritten() {
+        Urgency::Grant
+    } else {
+        Urgency::Routine { not_before: quick_drain_end(parts) }
+    }
+}
+
+fn quick_drain_end(parts: &Overview) -> Option<Moment> {
+    let draining_since = |term: &Term| match term.phase() {
+        Phase::Ending { since, .. } if term.agent().is_some() => Some(since),
+        _ => None,
+    };
+    let first = parts.slots.occupants().filter_map(draining_since).min()?;
+    parts.granter.term().is_none().then_some(first + QUICK_DRAIN)
 }
 
 fn condition(

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use tenure_protocol::{LockUid, Moment};
 
+use super::permits::Permits;
 use super::timer::{Retry, Timer};
 use crate::api::LockStatus;
+use crate::budget::Place;
 use crate::context::Context;
 use crate::{Action, ListId, Lock, Outcome, StatusWrite, Version};
 
@@ -24,6 +26,15 @@ pub struct StatusWriter {
     /// The version on which a write changed nothing, since the CRD is an older one and prunes the newer fields.
     pruned_at: Option<Version>,
     pub timer: Timer,
+}
+
+#[derive(Clone, Copy)]
+pub enum Urgency {
+    /// A grant has its permit already, and waits for nothing.
+    Grant,
+    Routine {
+        not_before: Option<Moment>,
+    },
 }
 
 struct InFlight {
@@ -59,18 +70,57 @@ impl StatusWriter {
     }
 
     /// When the pause ends, if that is still ahead.
-    pub fn pause_after(&self, now: Moment) -> Option<Moment> {
+    fn pause_after(&self, now: Moment) -> Option<Moment> {
         self.paused_until.filter(|until| now < *until)
     }
 
     /// Whether a write of this status would leave the lock as it is.
-    pub fn is_stored(&self, lock: &Lock, status: &LockStatus) -> bool {
+    fn is_stored(&self, lock: &Lock, status: &LockStatus) -> bool {
         let pruned = || LockStatus { members: Vec::new(), refused_release: None, ..status.clone() };
         *status == lock.status || (self.pruned_at == Some(lock.version) && pruned() == lock.status)
     }
 
     pub fn forget_failures(&mut self) {
         self.retry = Retry::default();
+    }
+
+    /// Whether no write is in flight and no pause holds the next one back. Asks for a review at the end of a pause.
+    pub fn is_free(&mut self, cx: &Context, is_for_a_grant: bool) -> bool {
+        if self.is_writing() {
+            return false;
+        }
+        let pause = self.pause_after(cx.now.moment).filter(|_| !is_for_a_grant && !cx.is_leaving());
+        if let Some(due) = pause {
+            self.timer.set(due);
+        }
+        pause.is_none()
+    }
+
+    /// Sends this status, unless it is stored already or has to wait. Returns whether it was sent.
+    pub fn write(
+        &mut self,
+        cx: &mut Context,
+        lock: &Lock,
+        status: LockStatus,
+        urgency: Urgency,
+        permits: &mut Permits,
+    ) -> bool {
+        if self.is_stored(lock, &status) {
+            self.forget_failures();
+            return false;
+        }
+        if let Urgency::Routine { not_before } = urgency {
+            let now = cx.now.moment;
+            if let Some(due) = not_before.max(self.retry.due_after(now)).filter(|due| now < *due) {
+                self.timer.set(due);
+                return false;
+            }
+            if !permits.take(cx, Place::Back) {
+                return false;
+            }
+        }
+        self.send(cx, lock, status);
+        true
     }
 
     pub fn send(&mut self, cx: &mut Context, lock: &Lock, status: LockStatus) {

@@ -67,6 +67,22 @@ pub struct Parts<'a> {
 }
 
 impl Keys {
+    /// Whether the members in this lock's status are those of keys.
+    pub fn serves(lock: &Lock) -> bool {
+        lock.spec.mode == Mode::Keys
+    }
+
+    /// Whether there are keys to grant, or members of a deleted lock to wait out.
+    pub fn is_needed(cx: &Context, lock: Option<&Lock>, marks: &Marks) -> bool {
+        let mut marks = marks.marked().iter().filter_map(|name| cx.mark_of(cx.pods.get(name)?));
+        lock.is_some_and(Self::serves) || marks.any(|mark| !mark.key_members.is_empty())
+    }
+
+    pub fn highest_listed_binding(lock: Option<&Lock>) -> Option<Token> {
+        let listed = &lock.filter(|lock| Self::serves(lock))?.status.members;
+        listed.iter().map(|member| member.binding.as_token()).max()
+    }
+
     pub fn roster(&self) -> &Roster {
         &self.roster
     }
@@ -127,7 +143,7 @@ impl Keys {
 
     /// Looks at everything afresh. A lock in another mode counts as none: its name's members are only waited out.
     pub fn review(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>, parts: &mut Parts) {
-        let (stored, lock) = (lock, lock.filter(|lock| lock.spec.mode == Mode::Keys));
+        let (stored, lock) = (lock, lock.filter(|lock| Self::serves(lock)));
         let listing = Listing::of(lock);
         if cx.may_decide() {
             self.roster.forget_those_who_left(cx, &listing, parts.writer, parts.marks);

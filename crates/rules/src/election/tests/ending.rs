@@ -1,3 +1,4 @@
+use super::super::term::Phase;
 use super::*;
 
 #[derive(Debug, PartialEq)]

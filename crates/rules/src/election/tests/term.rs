@@ -1,4 +1,4 @@
-use super::super::term::{AgentHolder, PodHolder};
+use super::super::term::{AgentHolder, Phase, PodHolder};
 use super::*;
 use crate::Files;
 

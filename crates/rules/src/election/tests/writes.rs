@@ -1,5 +1,6 @@
 use super::super::timer::Retry;
 use super::*;
+use crate::budget::Place;
 
 #[test]
 fn a_timer_keeps_the_earliest_request_until_it_is_taken() {

@@ -11,7 +11,7 @@ use tenure_protocol::{Binding, Epoch, Token};
 use tenure_rules::{Input, SessionId};
 use tenure_simulator::Dice;
 
-use crate::bench::ready_pod;
+use crate::bench::{is_status_write, ready_pod};
 use crate::queue::{A, B, LOCK, SECOND};
 use crate::shop::{Shop, connected, scope, spec};
 
@@ -221,4 +221,24 @@ fn whatever_a_member_sends_another_keeps_its_hold_and_nothing_is_left_over() {
         assert_eq!((shop.holders(), census.holds, census.hold_waiters), (vec![A], 1, 0), "seed {seed}");
         assert!(census.key_memory < 300, "seed {seed}");
     }
+}
+
+#[test]
+fn a_member_that_ran_out_joins_again_while_status_writes_never_pause() {
+    let mut shop = Shop::new(6, &[A]);
+    shop.hold_back(is_status_write);
+    shop.disconnect(A);
+    shop.run(SECOND * 8);
+    assert_eq!(shop.census().key_members, 0);
+    shop.connect(A);
+    shop.ask(A);
+    for newcomer in 0..5 {
+        let write = shop.next_held_back();
+        // So the answer to this write leads straight to the next.
+        join(&mut shop, newcomer, LOCK, "busy");
+        let answer = shop.answer(write).expect("the request has an answer");
+        shop.handle(answer);
+        shop.run(SECOND / 10);
+    }
+    assert_eq!(shop.holders(), [A]);
 }

@@ -145,6 +145,7 @@ impl Keys {
     pub fn review(&mut self, cx: &mut Context, epoch: Epoch, lock: Option<&Lock>, parts: &mut Parts) {
         let (stored, lock) = (lock, lock.filter(|lock| Self::serves(lock)));
         let listing = Listing::of(lock);
+        // Before this review starts a write: on a busy lock, one is always in flight by `settle_departures`.
         if cx.may_decide() {
             self.roster.forget_those_who_left(cx, &listing, parts.writer, parts.marks);
         }

@@ -50,20 +50,46 @@ a_replica_and_redis_on_a_lost_node_are_replaced() {
 }
 
 node_states() { kubectl get nodes --output 'jsonpath={.items[*].status.conditions[?(@.type=="Ready")].status}'; }
-evicting_taints() { kubectl get nodes --output 'jsonpath={.items[*].spec.taints[?(@.effect=="NoExecute")].key}'; }
+nodes_without_an_evicting_taint() {
+  kubectl get nodes --output 'jsonpath={range .items[*]}{.metadata.name} {.spec.taints[*].effect}{"\n"}{end}' |
+    awk '!/NoExecute/ { print $1 }' | xargs
+}
+
+# Prints the name of each replica there, with the time of its deletion if that has begun.
+replicas_on() { replicas "{.items[?(@.spec.nodeName==\"$1\")].metadata['name', 'deletionTimestamp']}"; } # NODE
+
+heartbeat_of() { # NODE
+  kubectl --namespace kube-node-lease patch lease "$1" --type merge \
+    --patch "{\"spec\": {\"renewTime\": \"$(date --utc +%FT%T.%6NZ)\"}}"
+}
 
 # The controller manager still reaches it. Otherwise nothing could be evicted at all.
-no_replica_is_evicted_while_no_node_reaches_the_api_server() {
-  local before
+at_most_one_replica_is_evicted_while_no_node_reaches_the_api_server() {
+  local node spared
+  local -A before
   eventually "each worker has a replica" apart
-  before=$(controllers)
+  for node in node{1,2,3}; do before[$node]=$(replicas_on "$node"); done
+
   nft 'table inet outage { chain input { type filter hook input priority 0; iifname "switch" tcp dport 6443 drop; }; }'
+  # Kubernetes misses node1 one or two checks before the others, and so taints it for 5 or 10 s.
+  heartbeat_of node1
+  sleep 7
+  heartbeat_of node2
+  heartbeat_of node3
   eventually "every node looks lost" prints 'Unknown Unknown Unknown' node_states
-  eventually "Kubernetes has stopped evicting" prints '' evicting_taints
-  expect "the replicas are the same" prints "$before" controllers
-  expect "none is being deleted" prints '' replicas '{..deletionTimestamp}'
+  # Longer than a replica tolerates a taint, so every eviction has begun.
+  sleep 20
+
+  # Kubernetes fails to take back a taint that it adds during the check that misses the last node.
+  spared=$(nodes_without_an_evicting_taint)
+  expect "at most one node keeps its taint" prints 'node* node*' echo "$spared"
+  for node in $spared; do
+    expect "no replica is evicted from $node" prints "${before[$node]}" replicas_on "$node"
+  done
+
   nft delete table inet outage
   eventually "every node is back" prints 'True True True' node_states
+  eventually "the evicted pods are gone" prints '' system get pods --output 'jsonpath={..deletionTimestamp}'
   eventually "each worker has a replica" apart
 }
 

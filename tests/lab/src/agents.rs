@@ -30,6 +30,15 @@ impl Credentials {
     pub fn termination_message(&self) -> Result<String> {
         Ok(fs::read_to_string(&self.termination_log)?)
     }
+
+    pub(crate) fn give_to(&self, command: &mut Command, controllers: &str) {
+        command
+            .env_remove("KUBECONFIG")
+            .env("TENURE_CONTROLLER", controllers)
+            .env("TENURE_TOKEN_FILE", &self.token_file)
+            .env("TENURE_CA_FILE", &self.ca_file)
+            .env("TENURE_TERMINATION_LOG", &self.termination_log);
+    }
 }
 
 impl Lab {
@@ -82,13 +91,8 @@ impl Lab {
     /// settings go in `TENURE_*` variables, so a flag overrides them.
     pub fn agent(&self, subcommand: &str, lock: &str, files: &Credentials, controllers: &str) -> Command {
         let mut command = self.tenure();
-        command
-            .args([subcommand, "--lock", lock])
-            .env_remove("KUBECONFIG")
-            .env("TENURE_CONTROLLER", controllers)
-            .env("TENURE_TOKEN_FILE", &files.token_file)
-            .env("TENURE_CA_FILE", &files.ca_file)
-            .env("TENURE_TERMINATION_LOG", &files.termination_log);
+        command.args([subcommand, "--lock", lock]);
+        files.give_to(&mut command, controllers);
         command
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -96,12 +96,34 @@ struct Life {
 
 impl Process {
     /// Starts `command`, with its log in `dir/name.log`.
-    pub fn spawn(name: &str, mut command: Command, dir: &Path) -> Result<Self> {
+    pub fn spawn(name: &str, command: Command, dir: &Path) -> Result<Self> {
+        Self::start(name, command, dir, false)
+    }
+
+    /// The same, but only its standard error goes to the log.
+    pub(crate) fn spawn_piped(
+        name: &str,
+        command: Command,
+        dir: &Path,
+    ) -> Result<(Self, ChildStdin, ChildStdout)> {
+        let process = Self::start(name, command, dir, true)?;
+        let pipes = {
+            let child = &mut process.life().child;
+            child.stdin.take().zip(child.stdout.take())
+        };
+        let (input, output) = pipes.context("the process has no pipes")?;
+        Ok((process, input, output))
+    }
+
+    fn start(name: &str, mut command: Command, dir: &Path, piped: bool) -> Result<Self> {
         let log = dir.join(format!("{name}.log"));
         let file = File::options().create(true).append(true).open(&log)?;
         let log_start = file.metadata()?.len().try_into()?;
         janitor::adopt(&mut command)?;
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        if piped {
+            command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        }
         let child = command.spawn().with_context(|| cannot_start(&command))?;
         Ok(Self { name: name.to_owned(), log, life: Mutex::new(Life { command, child, log_start }) })
     }

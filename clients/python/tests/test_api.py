@@ -3,6 +3,7 @@ import math
 import os
 import traceback
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -110,8 +111,12 @@ class Connecting(SidecarTest):
     def test_the_first_request_after_a_restart_succeeds(self) -> None:
         take(self.client, "a")
         self.sidecar.kill()
+        # `tenure dev` waits for a lease if it finds traces of an earlier run.
+        for trace in Path(self.path).parent.iterdir():
+            trace.unlink()
         self.sidecar.start()
-        self.assertGreater(take(self.client, "a"), 0)
+        with self.client.lock("orders", "a") as hold:
+            self.assertTrue(hold.valid)
 
     def test_a_dead_sidecar_stops_the_work_and_fails_waiters(self) -> None:
         with self.client.lock("orders", "a", shared=True) as hold:

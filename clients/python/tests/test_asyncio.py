@@ -65,6 +65,7 @@ class Asyncio(SidecarTest, unittest.IsolatedAsyncioTestCase):
         # The second sidecar stays healthy while the first one's holds run out, so one wait serves both checks.
         healthy = Sidecar(self.path + ".healthy")
         self.addCleanup(healthy.kill)
+        asyncio.get_running_loop().slow_callback_duration = PATIENCE
         entered = asyncio.Event()
 
         async def stay() -> None:

@@ -34,10 +34,14 @@ class Worker:
             yield self.command["keys"] if self.counts else f"{self._prefix}{attempt}"
             attempt += 1
 
+    def note_wait(self) -> None:
+        """A wait runs from the end of the last turn, so it includes any attempts that failed."""
+        self.longest_wait = max(self.longest_wait, time.monotonic() - self._asked_at)
+
     @contextmanager
     def incrementing(self) -> Iterator[None]:
-        """Reads the file, and afterwards writes the next number. A wait includes any attempts that failed."""
-        self.longest_wait = max(self.longest_wait, time.monotonic() - self._asked_at)
+        """Reads the file, and afterwards writes the next number."""
+        self.note_wait()
         file = os.open(self.command["file"], os.O_RDWR)
         try:
             number = int(os.pread(file, 32, 0))
@@ -61,6 +65,7 @@ def run(command: Command, lock: Locker, retry_on: tuple[type[Exception], ...] = 
                         if worker.work_seconds:
                             time.sleep(worker.work_seconds)
             except retry_on:
+                worker.note_wait()
                 time.sleep(0.01)
 
     with reporting_errors(command):

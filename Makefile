@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 SEEDS ?= 10000
 
-.PHONY: demo playground test lint binary image manifests e2e simulate mutants chaos bench
+.PHONY: demo playground test lint clients binary image manifests e2e simulate mutants chaos bench
 
 demo: ## Show grants and handovers on a local control plane
 	scripts/tools demo
@@ -13,6 +13,7 @@ playground: ## The same control plane, left up with a KUBECONFIG to play with
 
 test: ## Unit, property, simulation and integration tests
 	scripts/tools test
+	scripts/drivers
 	cargo test --locked --workspace --no-fail-fast -- --test-threads 8
 
 lint: ## Format, clippy, scripts, alert rules (needs promtool), workflows, licences
@@ -23,6 +24,13 @@ lint: ## Format, clippy, scripts, alert rules (needs promtool), workflows, licen
 	scripts/check-alerts
 	actionlint
 	cargo deny check licenses bans sources
+
+clients: ## Each client's linters, own tests and packages; needs clients/java/debian-packages
+	scripts/tools clients
+	cargo build --locked --workspace --bin tenure
+	for client in scripts/clients/*; do for job in lint test package; do \
+		TENURE=$(CURDIR)/target/debug/tenure $$client $$job || exit; \
+	done; done
 
 # A fixed address spares each agent the time and the private pages of relocation.
 STATIC := -C target-feature=+crt-static -C relocation-model=static
@@ -56,5 +64,6 @@ chaos: binary ## Seeded faults on the real programs, in network namespaces
 bench: binary ## Measure Tenure and its peers
 	scripts/tools test
 	scripts/tools bench
+	scripts/drivers
 	cargo build --locked --release --package tenure-lab --bin bench
 	target/release/bench $(ARGS)

@@ -24,7 +24,7 @@ pub const TRIALS_IN_A_TURN: usize = 10;
 /// Lets a successor queue, when it gives no sign of that.
 pub const QUEUEING: Duration = Duration::from_millis(100);
 /// One with work has waited for longer, as a standby in a cluster has: long enough to be a member, and to be probed.
-const STANDING_BY: Duration = Duration::from_millis(800);
+pub const STANDING_BY: Duration = Duration::from_millis(800);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Elector {

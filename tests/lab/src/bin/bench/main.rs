@@ -77,9 +77,18 @@ struct Options {
     /// How long a rate is measured.
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_duration)]
     window: Duration,
-    /// The same for each figure in `keys`.
+    /// The same for each figure in `keys`, and for each round on one key in `clients`.
     #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = parse_duration)]
     key_window: Duration,
+    /// The same for each round on fresh keys in `clients`.
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
+    client_window: Duration,
+    /// The rounds that each rate in `clients` is the median of.
+    #[arg(long, value_name = "N", default_value = "3")]
+    client_rounds: NonZeroUsize,
+    /// Trials of each change of leader in `clients`.
+    #[arg(long, value_name = "N", default_value = "30")]
+    client_trials: NonZeroUsize,
     /// How many keys are held at once in `key-faults`.
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     held_keys: usize,
@@ -120,6 +129,8 @@ enum Suite {
     Keys,
     /// Many keys held, failovers under load, and a leader's handover beside that load
     KeyFaults,
+    /// The Python, Go and Java clients against redis-py and the Redis recipe, and through a Redis failover
+    Clients,
     /// Two installations side by side
     Pair,
     /// Each shape of the mixed fleet on its own

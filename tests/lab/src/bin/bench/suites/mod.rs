@@ -2,6 +2,7 @@
 
 mod agents;
 mod clean;
+mod clients;
 mod key_faults;
 mod keys;
 mod latency;
@@ -31,6 +32,7 @@ pub async fn run(suite: Suite, bench: &Bench) -> Result<()> {
         Suite::Throughput => throughput::run(bench).await,
         Suite::Keys => keys::run(bench).await,
         Suite::KeyFaults => key_faults::run(bench).await,
+        Suite::Clients => clients::run(bench).await,
         Suite::Pair => pair::run(bench).await,
         Suite::Soak => soak::run(bench).await,
     }

@@ -48,7 +48,9 @@ impl ClusterLocks {
     /// Leaves every lock. Call it once all grants are released.
     pub async fn close(&self) {
         let memberships = std::mem::take(&mut *self.memberships.lock());
-        memberships.into_values().for_each(|membership| self.leave(membership.keys));
+        for membership in memberships.into_values() {
+            self.leave(membership.keys);
+        }
         self.farewells.close();
         self.farewells.wait().await;
     }
@@ -102,12 +104,12 @@ impl ClusterLocks {
     }
 
     fn observe(&self, lock: &str) -> Observer {
-        let mut observed = self.observed.lock();
-        let known = observed.iter().position(|(name, _)| name == lock).and_then(|at| observed.remove(at));
+        let mut recent = self.observed.lock();
+        let known = recent.iter().position(|(name, _)| name == lock).and_then(|at| recent.remove(at));
         let (name, bid) = known.unwrap_or_else(|| (lock.to_owned(), self.client.observing_bid(lock)));
         let observer = bid.observer();
-        observed.push_front((name, bid));
-        observed.truncate(OBSERVED_LOCKS);
+        recent.push_front((name, bid));
+        recent.truncate(OBSERVED_LOCKS);
         observer
     }
 }

@@ -126,9 +126,9 @@ impl Locks for LocalLocks {
         Ok(grant)
     }
 
-    async fn leader(&self, lock: &str) -> Result<Option<PodName>, Error> {
-        let name = self.find(lock, Mode::Agent)?;
-        Ok(self.tables.lock().all.get(&name).and_then(|table| Some(table.leader.clone()?.1)))
+    fn leader(&self, lock: &str) -> impl Future<Output = Result<Option<PodName>, Error>> {
+        let leader = |name| Some(self.tables.lock().all.get(&name)?.leader.clone()?.1);
+        std::future::ready(self.find(lock, Mode::Agent).map(leader))
     }
 }
 

@@ -119,7 +119,8 @@ async fn a_waiting_run_outlasts_what_mends_itself_and_says_each_reason_once() ->
     for reason in ["does not vouch", "the token is not valid", "there is no lock"] {
         assert_eq!(a.log().matches(reason).count(), 1, "{}", a.log());
     }
-    assert!(a.log().ends_with("ran\n"));
+    // A thread of its own writes the agent's messages, so "holding lock" can come after the command's output.
+    assert!(a.log().lines().any(|line| line == "ran"), "{}", a.log());
     Ok(())
 }
 

@@ -16,7 +16,7 @@ use crate::sidecar::{DEFAULT_SOCKET, Listener, LocalLocks};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The socket to serve. Give the application the same TENURE_SOCKET.
+    /// The socket to serve. Give the application the same `TENURE_SOCKET`.
     #[arg(long, env = "TENURE_SOCKET", value_name = "PATH", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
     /// Serve only this lock, in mode Agent or Keys. Repeat it for more. By default, every name is a lock in both modes.

@@ -120,7 +120,9 @@ impl<L: Locks> Connection<L> {
     }
 
     fn take(&mut self, Line { id, now, request }: Line) -> Result<(), Breach> {
-        now.into_iter().for_each(|now| self.holds.clock.heard(now));
+        if let Some(now) = now {
+            self.holds.clock.heard(now);
+        }
         match request {
             Ok(Request::Release) => match self.open.remove(&id) {
                 Some(open) => open.abort.abort(),

@@ -129,7 +129,7 @@ impl Driver {
                 Effect::Beat(beat) => self.links.send(&[Request::Beat(beat)]),
                 Effect::Granted(id, token) => state.reply(id, Ok(token)),
                 Effect::Denied(id, denial, message) => {
-                    state.reply(id, Err(Error::denied_as(denial, message)))
+                    state.reply(id, Err(Error::denied_as(denial, message)));
                 }
                 Effect::Revalidated => revalidated = true,
             }

@@ -30,7 +30,7 @@ use crate::report::Report;
 #[derive(Parser)]
 struct Options {
     /// The suites to run.
-    #[arg(default_values = ["clean", "latency", "peers", "pods", "agents", "throughput", "pair", "keys", "key-faults"])]
+    #[arg(default_values = ["clean", "latency", "peers", "pods", "agents", "throughput", "pair", "keys", "key-faults", "clients"])]
     suites: Vec<Suite>,
     /// The binary to measure. By default, the one beside this program.
     #[arg(long, value_name = "FILE")]

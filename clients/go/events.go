@@ -50,7 +50,8 @@ func (c *connection) apply(e event) {
 	case "renewed":
 		for _, id := range e.IDs {
 			if h, ok := c.holds[id]; ok {
-				h.until = max(h.until, millis(e.Until))
+				h.until = millis(e.Until)
+				c.wakeBy(h.overdueAt())
 			}
 		}
 	case "stop":

@@ -61,9 +61,12 @@ impl ClusterLocks {
             return Ok(membership.keys.clone());
         }
         if memberships.len() >= KEY_LOCKS {
-            return Err(Error::Limit(format!(
-                "this sidecar is at its limit of {KEY_LOCKS} Keys locks; use more keys under fewer locks"
-            )));
+            let (_, idle) = memberships.extract_if(.., |_, it| it.keys.is_idle()).next().ok_or_else(|| {
+                Error::Limit(format!(
+                    "this sidecar is at its limit of {KEY_LOCKS} Keys locks in use; use more keys under fewer locks"
+                ))
+            })?;
+            self.leave(idle.keys);
         }
         let keys = self.client.keys(lock);
         let (name, followed) = (lock.to_owned(), keys.clone());

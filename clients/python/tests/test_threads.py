@@ -55,6 +55,18 @@ class Signals(SidecarTest):
 
         in_thread(strike)
 
+    def test_a_handler_can_lock_while_its_own_thread_waits(self) -> None:
+        with ExitStack() as block:
+            block.enter_context(self.rival.lock("orders", "a", shared=True))
+            tokens = []
+
+            def handler() -> None:
+                tokens.append(take(self.client, "b", wait=2))
+                block.close()
+
+            self.signal_the_wait_for("a", handler)
+            self.assertGreater(take(self.client, "a"), tokens[0])
+
     def test_an_interrupted_wait_leaves_the_line(self) -> None:
         with self.client.lock("orders", "a", shared=True) as hold:
             self.signal_the_wait_for("a", partial(signal.default_int_handler, signal.SIGINT, None))

@@ -36,12 +36,12 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             args.socket.display()
         ));
         let mut opens_at = Instant::now();
-        if listener.follows_a_crash() {
-            let lease = humantime::format_duration(args.lease);
+        if let Some(inherited) = listener.inherit_promises(args.lease)? {
+            let lease = humantime::format_duration(inherited);
             say(format_args!(
                 "the last server of this socket was killed, so locks wait {lease} for its holds to run out"
             ));
-            opens_at += args.lease + TIME_TO_DIE;
+            opens_at += inherited + TIME_TO_DIE;
         }
         let locks = LocalLocks::new(args.locks.iter().cloned().collect(), args.lease, opens_at);
         listener.serve(Arc::new(locks), shutdown).await;

@@ -19,14 +19,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::holds::{Holds, Renew};
 use super::lines::{Breach, Event, Failure, Id, Line, Lines, Question, Request};
+use super::outbox::Outbox;
 use crate::messages::say;
 use crate::sidecar::locks::{Grant, Locks};
 
 /// Holds and open requests: on one connection, and on all together.
 const REQUESTS: usize = 10_000;
 pub const REQUESTS_IN_ALL: usize = 100_000;
-/// With this many bytes unsent, a client's lines wait until it reads.
-const BACKLOG: usize = 64 * 1024;
+/// With this many bytes unsent, a client's lines wait until it reads. Renewals alone never get there, or the release of
+/// a client that has had no reason to read would wait too.
+const BACKLOG: usize = 256 * 1024;
 /// Short beside the shortest lease, of 1 s.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 const SHUTTING_DOWN: &str = "the sidecar is shutting down";
@@ -61,7 +63,7 @@ struct Connection<L: Locks> {
     /// Each ends when a term changes, so that a handover does not wait for the next review.
     changes: FuturesUnordered<BoxFuture<'static, Option<Observer>>>,
     is_shutting_down: bool,
-    unsent: Vec<u8>,
+    unsent: Outbox,
 }
 
 pub async fn serve<L: Locks>(mut socket: UnixStream, shared: Arc<Shared<L>>) {
@@ -75,8 +77,8 @@ pub async fn serve<L: Locks>(mut socket: UnixStream, shared: Arc<Shared<L>>) {
     drop((answers, open));
     let Err(breach) = ending else { return holds.release_all() };
     say(format_args!("closed a client's connection: {breach}"));
-    Event::Error { id: None, failure: Failure::bad_request(&breach) }.write_to(&mut unsent);
-    let _ = socket.try_write(&unsent);
+    unsent.push(&Event::Error { id: None, failure: Failure::bad_request(&breach) });
+    let _ = socket.try_write(unsent.bytes());
     drop(socket);
     holds.release_all_once_expired().await;
 }
@@ -98,21 +100,20 @@ impl<L: Locks> Connection<L> {
                 Some(observer) = self.changes.next() => self.follow(observer),
                 _ = reviews.tick(), if self.holds.len() > 0 => self.review(),
                 () = &mut shutdown, if !self.is_shutting_down => self.shut_down(),
-                line = lines.next(), if self.unsent.len() < BACKLOG => match line {
+                line = lines.next(), if self.unsent.bytes().len() < BACKLOG => match line {
                     Some(Ok(line)) => self.take(Line::read(&line?)?)?,
                     Some(Err(_)) | None => return Ok(()),
                 },
-                written = writer.write(&self.unsent), if !self.unsent.is_empty() => {
+                written = writer.write(self.unsent.bytes()), if !self.unsent.bytes().is_empty() => {
                     // A client that takes no more has not yet said that its work has stopped, so reading goes on.
-                    let written = written.unwrap_or(self.unsent.len());
-                    self.unsent.drain(..written);
+                    self.unsent.sent(written.unwrap_or(self.unsent.bytes().len()));
                 }
             }
         }
     }
 
     fn send(&mut self, events: impl IntoIterator<Item = Event>) {
-        events.into_iter().for_each(|event| event.write_to(&mut self.unsent));
+        events.into_iter().for_each(|event| self.unsent.push(&event));
     }
 
     fn fail(&mut self, id: Id, failure: impl Into<Failure>) {
@@ -203,7 +204,7 @@ impl<L: Locks> Connection<L> {
     }
 
     fn review(&mut self) {
-        let news = self.holds.review(if self.unsent.len() < BACKLOG { Renew::Changed } else { Renew::None });
+        let news = self.holds.review(if self.unsent.has_a_renewal() { Renew::None } else { Renew::Changed });
         self.send(news);
     }
 

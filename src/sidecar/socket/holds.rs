@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tenure_client::Stop;
 use tenure_io::clock;
+use tenure_protocol::contender::Held;
 use tenure_protocol::{Moment, TIME_TO_DIE};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -79,7 +80,7 @@ impl<G: Grant> Holds<G> {
         let (mut events, mut renewed) = (Vec::new(), BTreeMap::<Moment, Vec<Id>>::new());
         for (&id, hold) in self.all.iter_mut().filter(|(_, hold)| hold.told != Told::Lost) {
             let held = hold.grant.held();
-            let stop = held.as_ref().map_or(Some(Stop::Lapsed), Stop::of);
+            let stop = held.as_ref().map_or(Some(Stop::Lapsed), gravest_stop);
             events.extend(stop.and_then(|stop| hold.tell(id, stop)));
             let is_due =
                 |until: &Moment| renew == Renew::All || (renew == Renew::Changed && *until != hold.until);
@@ -121,6 +122,14 @@ impl<G: Grant> Holds<G> {
     }
 }
 
+/// A warning that the lease is running out must not hide the controller's word that the term is lost.
+fn gravest_stop(held: &Held) -> Option<Stop> {
+    match (Stop::of(held)?, held.drain) {
+        (Stop::Expiring, Some(drain)) => Some(Stop::Requested(drain.cause)),
+        (stop, _) => Some(stop),
+    }
+}
+
 impl<G> Hold<G> {
     fn tell(&mut self, id: Id, stop: Stop) -> Option<Event> {
         // An expiring hold is still exclusive, so work that ends in time has lost nothing.
@@ -131,5 +140,23 @@ impl<G> Hold<G> {
         self.told = next;
         let message = stop.to_string();
         Some(if next == Told::Lost { Event::Lost { id, message } } else { Event::Stop { id, message } })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tenure_protocol::contender::{Drain, Validity};
+    use tenure_protocol::{Cause, Token};
+
+    use super::*;
+
+    #[test]
+    fn a_term_that_is_running_out_can_still_be_lost() {
+        let until = clock::moment() + std::time::Duration::from_mins(1);
+        let expiring =
+            Held { token: Token::FIRST, slot: 0, until, validity: Validity::Expiring, drain: None };
+        let drain = Some(Drain { cause: Cause::KeyLost, restartable: false });
+        assert_eq!(gravest_stop(&expiring), Some(Stop::Expiring));
+        assert_eq!(gravest_stop(&Held { drain, ..expiring }), Some(Stop::Requested(Cause::KeyLost)));
     }
 }

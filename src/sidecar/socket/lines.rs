@@ -183,13 +183,6 @@ pub enum Event {
     },
 }
 
-impl Event {
-    pub fn write_to(&self, unsent: &mut Vec<u8>) {
-        serde_json::to_writer(&mut *unsent, self).expect("an event is plain data");
-        unsent.push(b'\n');
-    }
-}
-
 #[derive(Serialize)]
 pub struct Failure {
     kind: Kind,

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{self, REQUESTS_IN_ALL, Shared};
 use super::lines::Event;
+use super::outbox::Outbox;
 use crate::messages::say;
 use crate::sidecar::locks::Locks;
 
@@ -43,11 +44,7 @@ impl Listener {
         let found = || fs::symlink_metadata(path).ok().map(|found| found.file_type());
         ensure!(found().is_none_or(|it| it.is_socket()), "it exists, and is no socket; {CURE}");
         path.parent().map(fs::create_dir_all).transpose().context(CURE)?;
-        let lock = File::options()
-            .create(true)
-            .append(true)
-            .open(path.with_added_extension("lock"))
-            .context(CURE)?;
+        let lock = File::options().create(true).append(true).open(lock_file(path)).context(CURE)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 bail!("another sidecar or `tenure dev` serves it; use that one, or stop it")
@@ -71,9 +68,15 @@ impl Listener {
             .with_context(|| format!("cannot open {} to other users", self.path.display()))
     }
 
-    /// Whether the last server of this path ended while its clients may have had holds.
-    pub fn follows_a_crash(&self) -> bool {
-        self.follows_a_crash
+    /// For a server with no controller to remember its promises. Records its lease for the next one, and returns for
+    /// how long the holds of an earlier one can last, if that has left any.
+    pub fn inherit_promises(&self, lease: Duration) -> anyhow::Result<Option<Duration>> {
+        let file = lock_file(&self.path);
+        let stored = fs::read_to_string(&file).ok().and_then(|text| humantime::parse_duration(&text).ok());
+        let inherited = self.follows_a_crash.then(|| stored.unwrap_or(lease));
+        let longest = humantime::format_duration(lease.max(inherited.unwrap_or_default()));
+        fs::write(&file, longest.to_string()).with_context(|| format!("cannot write {}", file.display()))?;
+        Ok(inherited)
     }
 
     /// Serves until `shutdown`, and on from there until the last hold is released.
@@ -121,11 +124,15 @@ impl Listener {
     }
 }
 
+fn lock_file(socket: &Path) -> PathBuf {
+    socket.with_added_extension("lock")
+}
+
 async fn refuse(mut socket: UnixStream) {
     let why = format!(
         "this sidecar is at its limit of {CONNECTIONS} connections; share one client in each process"
     );
-    let mut line = Vec::new();
-    Event::Error { id: None, failure: Error::Limit(why).into() }.write_to(&mut line);
-    let _ = socket.write_all(&line).await;
+    let mut unsent = Outbox::default();
+    unsent.push(&Event::Error { id: None, failure: Error::Limit(why).into() });
+    let _ = socket.write_all(unsent.bytes()).await;
 }

@@ -11,6 +11,7 @@ mod connection;
 mod holds;
 mod lines;
 mod listener;
+mod outbox;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;

@@ -17,6 +17,7 @@ from ._wire import Wire
 
 CLOSED = "the client is closed"
 _LONGEST_SLEEP_MS = 3_600_000
+_HANDLER_POLL_SECONDS = 0.001
 
 # Keeps the garbage collector from closing a socket under running work.
 _in_use: set["Connection"] = set()
@@ -40,6 +41,7 @@ class Connection:
         self._mutex = threading.RLock()
         self._reader: Steps | None = None
         self._followers: dict[Steps, SimpleQueue[None]] = {}
+        self._running_threads: set[int] = set()
         self._waiting_tasks: Counter[asyncio.AbstractEventLoop] = Counter()
         self._received_at = 0.0
         self._closing = False
@@ -81,6 +83,26 @@ class Connection:
 
     def run(self, steps: Steps) -> None:
         """Runs an operation to its end, and blocks the thread meanwhile."""
+        thread = threading.get_ident()
+        if thread in self._running_threads:
+            self._run_in_a_handler(steps)
+            return
+        try:
+            self._running_threads.add(thread)
+            self._read_or_follow(steps)
+        finally:
+            self._running_threads.discard(thread)
+
+    def _run_in_a_handler(self, steps: Steps) -> None:
+        """A signal handler has interrupted an operation that may be the reader, so this one polls for itself."""
+        while True:
+            with self._mutex:
+                self._receive(seek_end=False)
+                if next(steps, None) is None:
+                    return
+            time.sleep(_HANDLER_POLL_SECONDS)
+
+    def _read_or_follow(self, steps: Steps) -> None:
         ticket: Ticket | None = None
         try:
             while True:

@@ -79,7 +79,7 @@ class Protocol:
         if name == "renewed":
             for hold in map(self.tickets.get, event["ids"]):
                 if hold is not None:
-                    hold.until = max(hold.until, event["until"])
+                    hold.until = event["until"]
             return
         if name == "error" and event.get("id") is None:
             self.end(f"the sidecar closed the connection: {event['message']}")

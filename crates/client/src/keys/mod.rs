@@ -77,12 +77,17 @@ impl KeyLock {
         self.0.shared.hindrance()
     }
 
+    /// Whether this member has no hold and no request.
+    pub fn is_idle(&self) -> bool {
+        self.0.shared.with(|state| state.member.is_idle())
+    }
+
     /// Whether the controller has said that this member's pod is being deleted.
     pub fn is_terminating(&self) -> bool {
         self.0.shared.is_terminating()
     }
 
-    /// Waits until one of those two, or the validity of the holds, may have changed.
+    /// Waits until the hindrance, the deletion of the pod or the validity of the holds may have changed.
     pub fn changed(&self) -> impl Future<Output = ()> {
         self.0.shared.changed()
     }

@@ -31,7 +31,7 @@ class Call {
     return isDone() ? Clock.NEVER : giveUpAt;
   }
 
-  void onDeadline() {
+  void onDeadline(SharedPings pings) {
     fail("the sidecar did not answer in time: it may be frozen");
   }
 

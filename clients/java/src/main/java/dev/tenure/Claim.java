@@ -60,11 +60,11 @@ final class Claim extends Call {
   }
 
   @Override
-  void onDeadline() {
+  void onDeadline(SharedPings pings) {
     if (granted) {
-      confirm();
+      confirmWith(pings);
     } else {
-      super.onDeadline();
+      super.onDeadline(pings);
     }
   }
 
@@ -77,7 +77,10 @@ final class Claim extends Call {
         granted = true;
         connection.sweepBy(until - margin);
       }
-      case "renewed" -> until = Math.max(until, event.until);
+      case "renewed" -> {
+        until = event.until;
+        connection.sweepBy(until - margin);
+      }
       case "stop" -> stop.raise(event.message);
       case "lost" -> lose(event.message);
       default -> { }
@@ -105,6 +108,12 @@ final class Claim extends Call {
       confirmation = Ping.send(connection, margin / 2, this::judge);
     }
     return confirmation;
+  }
+
+  private synchronized void confirmWith(SharedPings pings) {
+    if (!isConfirming()) {
+      confirmation = pings.send(margin / 2, this::judge);
+    }
   }
 
   /** Goes by the time of the ping, so that a pause since then cannot count against the hold. */

@@ -196,12 +196,13 @@ final class Connection {
 
   private void sweep(long now) {
     nextSweep.set(Clock.NEVER);
+    SharedPings pings = new SharedPings(this);
     for (Call call : calls.values()) {
       if (clientClosed) {
         call.onClientClosed();
       }
       if (now >= call.deadline()) {
-        call.onDeadline();
+        call.onDeadline(pings);
       }
       nextSweep.accumulateAndGet(call.deadline(), Math::min);
     }

@@ -1,16 +1,18 @@
 package dev.tenure;
 
+import java.util.ArrayList;
+import java.util.List;
 import java.util.function.LongConsumer;
 
 /** Fetches the renewals that are due. It is done on its pong, or when none can be expected. */
 final class Ping extends Call {
   private final long sentAt;
-  private final LongConsumer whenDone;
+  private final List<LongConsumer> whenDone = new ArrayList<>();
 
   private Ping(Connection connection, long sentAt, long patienceMs, LongConsumer whenDone) {
     super(connection, sentAt + patienceMs);
     this.sentAt = sentAt;
-    this.whenDone = whenDone;
+    this.whenDone.add(whenDone);
   }
 
   /** Sends a ping, which passes the time of its sending to whenDone. */
@@ -18,6 +20,11 @@ final class Ping extends Call {
     Ping ping = new Ping(connection, Clock.now(), patienceMs, whenDone);
     connection.send(ping, Fields.PING);
     return ping;
+  }
+
+  /** For the connection's thread, which is also the one that ends a ping. */
+  void alsoTell(LongConsumer listener) {
+    whenDone.add(listener);
   }
 
   @Override
@@ -28,6 +35,6 @@ final class Ping extends Call {
   @Override
   void onDone() {
     connection.forget(this);
-    whenDone.accept(sentAt);
+    whenDone.forEach(listener -> listener.accept(sentAt));
   }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use tenure_lab::{DRIVERS, scratch_dir};
 
-use crate::harness::{App, KEYS, Request, Site, key, keys, lead, run, side_by_side, with_each_driver};
+use crate::harness::{App, KEYS, LEASE, Request, Site, key, keys, lead, run, side_by_side, with_each_driver};
 
 /// The message must have one of the `cures`, since a client can word its own refusals.
 async fn fails(app: &App, action: &str, request: &Request, kind: &str, cures: &[&str]) -> Result<()> {
@@ -37,7 +37,7 @@ fn a_lock_that_does_not_exist_or_is_in_the_other_mode_fails_without_waiting() ->
             fails(app, "leader", &lead(name), "NoSuchLock", &[cure]).await?;
         }
         fails(app, "lock", &lead(KEYS), "Refused", &["name a key"]).await?;
-        fails(app, "lock", &key().with("lock", site.agent_lock().await?), "Refused", &["whole"]).await
+        fails(app, "lock", &key().with("lock", site.agent_lock()?), "Refused", &["whole"]).await
     })
 }
 
@@ -45,8 +45,8 @@ fn a_lock_that_does_not_exist_or_is_in_the_other_mode_fails_without_waiting() ->
 fn a_pod_that_is_no_candidate_is_refused() -> Result<()> {
     run(async {
         let site = Site::real().await?;
-        site.cluster()?.create_lock("their-keys", "Keys", "other").await?;
-        site.cluster()?.create_lock("their-job", "Agent", "other").await?;
+        site.cluster()?.create_lock("their-keys", "Keys", "other", LEASE).await?;
+        site.cluster()?.create_lock("their-job", "Agent", "other", LEASE).await?;
         side_by_side(DRIVERS, async |driver| {
             for request in [key().with("lock", "their-keys"), lead("their-job")] {
                 fails(&site.apps(driver)[0], "lock", &request, "Refused", &["spec.selector"]).await?;

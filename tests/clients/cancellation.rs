@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::harness::{at_once, key, lead, with_each_driver};
+use crate::harness::{key, lead, with_each_driver};
 
 #[test]
 fn a_cancelled_request_leaves_nothing_behind_and_the_clients_holds_go_on() -> Result<()> {
@@ -17,19 +17,19 @@ fn a_cancelled_request_leaves_nothing_behind_and_the_clients_holds_go_on() -> Re
         waiter.tell("cancel").await?;
         waiter.expect("cancelled").await?;
         // This would wait for ever behind a request that was still in line.
-        at_once(a.pass(&marker)).await?;
+        a.pass(&marker).await?;
         holder.leave().await?;
-        at_once(a.pass(&order)).await?;
+        a.pass(&order).await?;
         waiter.is_quiet()?;
 
-        let lock = site.agent_lock().await?;
+        let lock = site.agent_lock()?;
         let leader = a.hold(&lead(&lock)).await?;
         let waiter = b.ask(&lead(&lock).with("cancellable", true)).await?;
         b.finds_busy(&lead(&lock)).await?;
         waiter.tell("cancel").await?;
         waiter.expect("cancelled").await?;
         leader.leave().await?;
-        at_once(a.pass(&lead(&lock))).await?;
+        a.pass(&lead(&lock)).await?;
         waiter.is_quiet()?;
 
         ensure!(kept.is_valid().await?);

@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use tenure::agent::{Client, Config};
 use tenure_lab::{DRIVERS, throughout};
 
-use crate::harness::{KEYS, OVER_A_LEASE, Site, fresh, key, lead, run};
+use crate::harness::{KEYS, LEASE, OVER_A_LEASE, Site, fresh, key, lead, run};
 
 #[test]
 fn holds_and_terms_go_on_through_a_failover_and_waiters_are_served_after_it() -> Result<()> {
@@ -18,7 +18,8 @@ fn holds_and_terms_go_on_through_a_failover_and_waiters_are_served_after_it() ->
 async fn fail_over(site: &Site) -> Result<()> {
     let (cluster, witness) = (site.cluster()?, site.pods[0].connect().await?);
     let contend = async |driver| {
-        let ([a, b], order, marker, lock) = (site.apps(driver), key(), key(), site.agent_lock().await?);
+        let ([a, b], order, marker, lock) = (site.apps(driver), key(), key(), fresh("job"));
+        cluster.create_lock(&lock, "Agent", "work", LEASE).await?;
         let hold = (a.hold(&order).await?, b.ask(&order.and(&marker)).await?);
         let term = (a.hold(&lead(&lock)).await?, b.ask(&lead(&lock)).await?);
         site.pods[0].connect().await?.wait_until_busy(&marker).await?;

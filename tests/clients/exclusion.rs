@@ -98,7 +98,7 @@ fn a_try_and_a_wait_that_runs_out_are_busy_and_leave_the_line() -> Result<()> {
         let holder = a.hold(&order).await?;
         b.finds_busy(&order).await?;
         let asked = Instant::now();
-        b.ask(&order.within(WAIT_MS)).await?.fails("Busy").await?;
+        b.is_turned_away(&order.within(WAIT_MS)).await?;
         // A client may round the time that is left down.
         ensure!(
             asked.elapsed() >= Duration::from_millis(WAIT_MS - 10),

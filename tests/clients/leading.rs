@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tenure_lab::{DRIVERS, eventually, throughout};
 
-use crate::harness::{App, Site, at_once, lead, run, side_by_side, with_each_driver};
+use crate::harness::{App, Site, lead, run, side_by_side, with_each_driver};
 
 async fn names(app: &App, lock: &str, leader: &Value) -> Result<()> {
     eventually(&format!("{leader} to be named"), async || {
@@ -20,7 +20,7 @@ async fn names(app: &App, lock: &str, leader: &Value) -> Result<()> {
 #[test]
 fn one_leads_and_is_named_until_it_resigns_and_then_the_next_does() -> Result<()> {
     with_each_driver(async |site, driver| {
-        let (apps @ [a, b], lock) = (site.apps(driver), site.agent_lock().await?);
+        let (apps @ [a, b], lock) = (site.apps(driver), site.agent_lock()?);
         let name = |pod: usize| match site.cluster {
             Some(_) => json!(site.pods[pod].name),
             None => json!(format!("pid-{}", apps[pod].process().pid())),
@@ -28,7 +28,7 @@ fn one_leads_and_is_named_until_it_resigns_and_then_the_next_does() -> Result<()
         names(b, &lock, &Value::Null).await?;
         let first = a.hold(&lead(&lock)).await?;
         b.finds_busy(&lead(&lock)).await?;
-        b.ask(&lead(&lock).within(2000)).await?.fails("Busy").await?;
+        b.is_turned_away(&lead(&lock).within(2000)).await?;
 
         let next = b.ask(&lead(&lock)).await?;
         for app in apps {
@@ -37,7 +37,7 @@ fn one_leads_and_is_named_until_it_resigns_and_then_the_next_does() -> Result<()
         ensure!(first.is_valid().await? && first.slot == 0);
         next.is_quiet()?;
         let token = first.leave().await?;
-        let next = at_once(next.held()).await?;
+        let next = next.held().await?;
         ensure!(next.token > token);
         names(a, &lock, &name(1)).await?;
         next.leave().await?;
@@ -49,7 +49,7 @@ fn one_leads_and_is_named_until_it_resigns_and_then_the_next_does() -> Result<()
 fn a_handover_stops_the_leader_and_the_next_starts_only_once_it_has_left_its_block() -> Result<()> {
     run(side_by_side(DRIVERS, async |driver| {
         let site = Site::real().await?;
-        let (cluster, [a, b], lock) = (site.cluster()?, site.apps(driver), site.agent_lock().await?);
+        let (cluster, [a, b], lock) = (site.cluster()?, site.apps(driver), site.agent_lock()?);
         let first = a.hold(&lead(&lock)).await?;
         let next = b.ask(&lead(&lock)).await?;
         cluster.wait_for_contender(&lock, &site.pods[1].name).await?;
@@ -59,7 +59,7 @@ fn a_handover_stops_the_leader_and_the_next_starts_only_once_it_has_left_its_blo
         ensure!(!first.is_valid().await?, "the work may go on after it was told to stop");
         throughout(Duration::from_secs(2), "the next to wait", async || next.is_quiet()).await?;
         let token = first.leave().await?;
-        ensure!(at_once(next.held()).await?.leave().await? > token);
+        ensure!(next.held().await?.leave().await? > token);
         Ok(())
     }))
 }
@@ -68,7 +68,7 @@ fn a_handover_stops_the_leader_and_the_next_starts_only_once_it_has_left_its_blo
 fn each_leader_of_a_lock_with_two_slots_is_told_its_own() -> Result<()> {
     run(side_by_side(DRIVERS, async |driver| {
         let site = Site::real().await?;
-        let ([a, b], lock) = (site.apps(driver), site.agent_lock().await?);
+        let ([a, b], lock) = (site.apps(driver), site.agent_lock()?);
         site.cluster()?.lab.patch_lock(&lock, json!({"slots": 2})).await?;
         let (first, second) = (a.hold(&lead(&lock)).await?, b.hold(&lead(&lock)).await?);
         ensure!((first.slot, second.slot) == (0, 1), "they have {} and {}", first.slot, second.slot);

@@ -9,7 +9,7 @@ use crate::harness::{OVER_A_LEASE, at_once, key, lead, with_each_driver};
 fn a_killed_application_frees_its_keys_and_its_term_at_once() -> Result<()> {
     with_each_driver(async |site, driver| {
         let (app, [_, rival]) = (site.pods[0].app(driver).await?, site.apps(driver));
-        let (order, job) = (key(), lead(&site.agent_lock().await?));
+        let (order, job) = (key(), lead(&site.agent_lock()?));
         let (hold, term) = (app.hold(&order).await?, app.hold(&job).await?);
         let (next_hold, next_term) = (rival.ask(&order).await?, rival.ask(&job).await?);
         let marker = key();
@@ -17,12 +17,10 @@ fn a_killed_application_frees_its_keys_and_its_term_at_once() -> Result<()> {
         site.pods[1].connect().await?.wait_until_busy(&marker).await?;
 
         app.process().kill();
-        at_once(async {
-            ensure!(next_hold.held().await?.leave().await? > hold.token);
-            ensure!(next_term.held().await?.leave().await? > term.token);
-            rival.pass(&marker).await.map(drop)
-        })
-        .await
+        let next_hold = at_once(next_hold.held()).await?;
+        ensure!(next_hold.leave().await? > hold.token);
+        ensure!(next_term.held().await?.leave().await? > term.token);
+        rival.pass(&marker).await.map(drop)
     })
 }
 
@@ -30,7 +28,7 @@ fn a_killed_application_frees_its_keys_and_its_term_at_once() -> Result<()> {
 fn a_paused_application_keeps_its_holds_and_goes_on_with_them() -> Result<()> {
     with_each_driver(async |site, driver| {
         let (app, [_, rival]) = (site.pods[0].app(driver).await?, site.apps(driver));
-        let (order, job) = (key(), lead(&site.agent_lock().await?));
+        let (order, job) = (key(), lead(&site.expiring_agent_lock()?));
         let (hold, term, left_at_once) =
             (app.hold(&order).await?, app.hold(&job).await?, app.hold(&key()).await?);
         let (next_hold, next_term) = (rival.ask(&order).await?, rival.ask(&job).await?);

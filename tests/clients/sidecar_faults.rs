@@ -11,7 +11,7 @@ use crate::harness::{OVER_A_LEASE, at_once, key, lead, with_each_driver};
 fn a_killed_sidecar_stops_the_work_in_time_and_the_client_works_again_after_its_restart() -> Result<()> {
     with_each_driver(async |site, driver| {
         let (pod, other) = site.victim_and_rival().await?;
-        let (app, order, job) = (pod.app(driver).await?, key(), lead(&site.agent_lock().await?));
+        let (app, order, job) = (pod.app(driver).await?, key(), lead(&site.expiring_agent_lock()?));
         let (hold, term, marker) = (app.hold(&order).await?, app.hold(&job).await?, key());
         let waiter = app.ask(&order.and(&marker)).await?;
         other.connect().await?.wait_until_busy(&marker).await?;
@@ -40,7 +40,7 @@ fn a_frozen_sidecar_stops_the_work_in_time_and_hangs_no_call_that_has_a_limit() 
     with_each_driver(async |site, driver| {
         let (pod, other) = site.victim_and_rival().await?;
         let (app, rival) = (pod.app(driver).await?, other.connect().await?);
-        let (order, lock, unanswered) = (key(), site.agent_lock().await?, key());
+        let (order, lock, unanswered) = (key(), site.expiring_agent_lock()?, key());
         let (hold, term) = (app.hold(&order).await?, app.hold(&lead(&lock)).await?);
         let next = rival.ask(&order).await?;
 
@@ -77,7 +77,7 @@ fn a_sidecar_that_shuts_down_lets_the_work_finish_and_the_client_works_again_aft
 {
     with_each_driver(async |site, driver| {
         let (pod, _) = site.victim_and_rival().await?;
-        let (app, order, job) = (pod.app(driver).await?, key(), lead(&site.agent_lock().await?));
+        let (app, order, job) = (pod.app(driver).await?, key(), lead(&site.agent_lock()?));
         let (hold, term) = (app.hold(&order).await?, app.hold(&job).await?);
 
         pod.sidecar.process.signal(Signal::SIGTERM)?;

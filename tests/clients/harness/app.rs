@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tenure_lab::{Driver, Process};
 
-use super::{Request, fresh};
+use super::{Request, ends_busy, fresh};
 
 pub struct App(Driver);
 
@@ -23,6 +23,8 @@ impl App {
     pub async fn start(driver: &str, socket: &Path, logs: &Path) -> Result<Self> {
         let mut command = Driver::command(driver)?;
         command.env("TENURE_SOCKET", socket);
+        // Optimizing costs a JVM more time than it saves in so short a life.
+        command.env("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1");
         Ok(Self(Driver::spawn(&fresh(driver), command, logs).await?))
     }
 
@@ -50,7 +52,12 @@ impl App {
     }
 
     pub async fn finds_busy(&self, request: &Request) -> Result<()> {
-        self.ask(&request.once()).await?.fails("Busy").await.map(drop)
+        self.is_turned_away(&request.once()).await
+    }
+
+    /// Checks that a request with a time limit ends as `Busy`.
+    pub async fn is_turned_away(&self, request: &Request) -> Result<()> {
+        ends_busy(async || self.ask(request).await?.expect("error").await).await
     }
 }
 

@@ -1,5 +1,7 @@
 //! A lab with two replicas of the controller.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde_json::json;
 use tenure_lab::{Controllers, Credentials, Lab, Sidecar};
@@ -15,14 +17,14 @@ impl Cluster {
     pub async fn start() -> Result<Self> {
         let lab = Lab::start(TENURE).await?;
         let cluster = Self { controllers: lab.controllers().replicas(2).start().await?, lab };
-        cluster.create_lock(KEYS, "Keys", "work").await?;
+        cluster.create_lock(KEYS, "Keys", "work", LEASE).await?;
         Ok(cluster)
     }
 
     /// Creates a lock for the pods of `app`, and waits until the controller knows it.
-    pub async fn create_lock(&self, name: &str, mode: &str, app: &str) -> Result<()> {
+    pub async fn create_lock(&self, name: &str, mode: &str, app: &str, lease: Duration) -> Result<()> {
         let selector = json!({"matchLabels": {"app": app}});
-        let spec = json!({"mode": mode, "selector": selector, "leaseDurationSeconds": LEASE.as_secs()});
+        let spec = json!({"mode": mode, "selector": selector, "leaseDurationSeconds": lease.as_secs()});
         self.lab.create_lock(name, spec).await?;
         self.lab
             .wait_for_status(name, "the lock to be served", |status| status.conditions.first().map(drop))

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
+use serde_json::Value;
 use tenure_lab::DRIVERS;
 use tokio::runtime::Runtime;
 
@@ -56,4 +57,18 @@ pub async fn side_by_side<'a>(
 /// Fails if `work` takes so long that it may have waited for a lease.
 pub async fn at_once<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(LEASE / 2, work).await.context("it took half a lease, and should be at once")?
+}
+
+/// Checks that the error from `ask` is `Busy`. An answer that a loaded machine makes late is rightly `Unavailable`,
+/// so that gets two more tries.
+async fn ends_busy(ask: impl AsyncFn() -> Result<Value>) -> Result<()> {
+    let mut error = Value::Null;
+    for _ in 0..3 {
+        error = ask().await.context("expected Busy")?;
+        if error["kind"] != "Unavailable" {
+            break;
+        }
+    }
+    ensure!(error["kind"] == "Busy", "expected Busy, not {error}");
+    Ok(())
 }

@@ -16,7 +16,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::Request;
+use super::{Request, ends_busy};
 
 /// It reads only while it is asked for an event.
 pub struct Raw {
@@ -132,7 +132,7 @@ impl Raw {
     }
 
     pub async fn finds_busy(&self, request: &Request) -> Result<()> {
-        self.fails(self.ask(&request.once()).await?, "Busy").await.map(drop)
+        ends_busy(async || self.expect(self.ask(&request.once()).await?, "error").await).await
     }
 
     /// Waits until another holds these keys, or is in line for them.

@@ -4,16 +4,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use futures::future::try_join_all;
 use tempfile::TempDir;
-use tenure_lab::{DRIVERS, Sidecar, scratch_dir};
+use tenure_lab::{DRIVERS, PATIENCE, Sidecar, scratch_dir};
 use tokio::sync::OnceCell;
 
 use super::{App, Cluster, KEYS, LEASE, Raw, TENURE, fresh, key};
 
-/// `tenure dev` is told of its locks when it starts.
-const AGENT_LOCKS: usize = 100;
+/// Agent locks are made ahead, since `tenure dev` is told of them when it starts, and a new cluster has time to spare.
+const LASTING_LOCKS: usize = 40;
+const EXPIRING_LOCKS: usize = 16;
 
 pub struct Site {
     /// `None` for `tenure dev`.
@@ -22,7 +23,8 @@ pub struct Site {
     pub pods: [Pod; 2],
     /// For each driver, its application in each of those pods.
     apps: Vec<[App; 2]>,
-    agent_locks: AtomicUsize,
+    lasting_locks: AtomicUsize,
+    expiring_locks: AtomicUsize,
 }
 
 /// Under `tenure dev`, pods that contend have the same server.
@@ -41,10 +43,20 @@ impl Site {
 
     pub async fn real() -> Result<&'static Self> {
         static SITE: OnceCell<Result<Site>> = OnceCell::const_new();
-        SITE.get_or_init(Self::private).await.as_ref().map_err(|error| anyhow!("{error:#}"))
+        let start = async || {
+            let cluster = Cluster::start().await?;
+            for name in names("lasting", LASTING_LOCKS) {
+                cluster.create_lock(&name, "Agent", "work", 2 * PATIENCE).await?;
+            }
+            for name in names("expiring", EXPIRING_LOCKS) {
+                cluster.create_lock(&name, "Agent", "work", LEASE).await?;
+            }
+            Self::start(Some(cluster)).await
+        };
+        SITE.get_or_init(start).await.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
-    /// A cluster whose controllers a test may harm.
+    /// A cluster whose controllers a test may harm. It has no Agent locks yet.
     pub async fn private() -> Result<Self> {
         Self::start(Some(Cluster::start().await?)).await
     }
@@ -58,7 +70,8 @@ impl Site {
         for pod in [&a, &b] {
             pod.connect().await?.hold(&key()).await.with_context(|| pod.sidecar.process.log_tail())?;
         }
-        Ok(Self { cluster, pods: [a, b], apps, agent_locks: AtomicUsize::new(0) })
+        let (lasting_locks, expiring_locks) = Default::default();
+        Ok(Self { cluster, pods: [a, b], apps, lasting_locks, expiring_locks })
     }
 
     pub fn cluster(&self) -> Result<&Cluster> {
@@ -77,15 +90,16 @@ impl Site {
         Ok((victim, rival))
     }
 
-    /// The name of an Agent lock that no other scenario has.
-    pub async fn agent_lock(&self) -> Result<String> {
-        let number = self.agent_locks.fetch_add(1, Ordering::Relaxed);
-        ensure!(number < AGENT_LOCKS, "raise AGENT_LOCKS");
-        let name = format!("job-{number:02}");
-        if let Some(cluster) = &self.cluster {
-            cluster.create_lock(&name, "Agent", "work").await?;
-        }
-        Ok(name)
+    /// An Agent lock that no other scenario has. In a cluster its lease outlasts any wait, so only a release frees it.
+    pub fn agent_lock(&self) -> Result<String> {
+        let number = self.lasting_locks.fetch_add(1, Ordering::Relaxed);
+        names("lasting", LASTING_LOCKS).nth(number).context("raise LASTING_LOCKS")
+    }
+
+    /// The same, but with the usual [`LEASE`].
+    pub fn expiring_agent_lock(&self) -> Result<String> {
+        let number = self.expiring_locks.fetch_add(1, Ordering::Relaxed);
+        names("expiring", EXPIRING_LOCKS).nth(number).context("raise EXPIRING_LOCKS")
     }
 
     /// Adds the end of the servers' logs to an error.
@@ -118,8 +132,13 @@ impl Pod {
     }
 }
 
+fn names(prefix: &str, count: usize) -> impl Iterator<Item = String> {
+    (0..count).map(move |number| format!("{prefix}-{number:02}"))
+}
+
 async fn dev(logs: &Path) -> Result<Sidecar> {
-    let mut locks: Vec<_> = (0..AGENT_LOCKS).map(|number| format!("job-{number:02}=Agent")).collect();
+    let agent_locks = names("lasting", LASTING_LOCKS).chain(names("expiring", EXPIRING_LOCKS));
+    let mut locks: Vec<_> = agent_locks.map(|name| name + "=Agent").collect();
     locks.push(format!("{KEYS}=Keys"));
     let lease = format!("{}s", LEASE.as_secs());
     Sidecar::dev(TENURE, &["--lease", &lease, "--lock", &locks.join(",")], logs).await

@@ -54,7 +54,7 @@ fn garbage(random: &mut StdRng, id: u64, agent_lock: &str) -> Vec<u8> {
 #[test]
 fn garbage_never_crashes_the_server_or_costs_another_connection_its_hold() -> Result<()> {
     on_each_site(async |site| {
-        let ((pod, _), lock) = (site.victim_and_rival().await?, site.agent_lock().await?);
+        let ((pod, _), lock) = (site.victim_and_rival().await?, site.agent_lock()?);
         let (bystander, mut raw) = (pod.connect().await?, pod.connect().await?);
         let (kept, mut random) = (bystander.hold(&key()).await?, StdRng::seed_from_u64(SEED));
         for number in 0..LINES {

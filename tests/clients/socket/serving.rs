@@ -5,7 +5,6 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use futures::future::try_join;
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tenure_lab::{Finished, Sidecar, eventually, free_address, http_get, scratch_dir};
@@ -22,7 +21,7 @@ async fn tenure(arguments: [&str; 2], path: &Path) -> Result<Finished> {
 fn sigterm_stops_terms_fails_requests_and_ends_the_server_with_its_last_hold() -> Result<()> {
     on_each_site(async |site| {
         let (pod, other) = site.victim_and_rival().await?;
-        let (raw, order, job) = (pod.connect().await?, key(), lead(&site.agent_lock().await?));
+        let (raw, order, job) = (pod.connect().await?, key(), lead(&site.agent_lock()?));
         let (hold, term, waiter) = (raw.hold(&order).await?, raw.hold(&job).await?, raw.ask(&order).await?);
         raw.is_quiet(waiter).await?;
 
@@ -42,17 +41,14 @@ fn sigterm_stops_terms_fails_requests_and_ends_the_server_with_its_last_hold() -
         .await?;
 
         raw.release(hold.id).await?;
-        at_once(async {
-            ensure!(pod.sidecar.process.wait().await?.success(), "{}", pod.sidecar.process.log_tail());
-            if site.cluster.is_none() {
-                pod.sidecar.restart().await?;
-            }
-            let rival = other.connect().await?;
-            let (next_hold, next_term) = try_join(rival.hold(&order), rival.hold(&job)).await?;
-            ensure!(next_hold.token > hold.token && next_term.token > term.token);
-            Ok(())
-        })
-        .await
+        ensure!(pod.sidecar.process.wait().await?.success(), "{}", pod.sidecar.process.log_tail());
+        if site.cluster.is_none() {
+            pod.sidecar.restart().await?;
+        }
+        let rival = other.connect().await?;
+        let (next_hold, next_term) = (at_once(rival.hold(&order)).await?, rival.hold(&job).await?);
+        ensure!(next_hold.token > hold.token && next_term.token > term.token);
+        Ok(())
     })
 }
 
@@ -98,7 +94,7 @@ fn tenure_dev_says_that_it_is_for_one_machine_and_waits_out_a_lease_after_a_kill
 fn a_sidecar_with_a_socket_and_a_lock_still_serves_http() -> Result<()> {
     run(async {
         let site = Site::real().await?;
-        let (pod, lock, address) = (fresh("pod"), site.agent_lock().await?, free_address()?);
+        let (pod, lock, address) = (fresh("pod"), site.agent_lock()?, free_address()?);
         let sidecar =
             site.cluster()?.sidecar(&pod, &["--lock", &lock, "--http", &address.to_string()]).await?;
         let names_itself = async || {

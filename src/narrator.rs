@@ -30,8 +30,9 @@ impl<'a> Narrator<'a> {
 
     pub async fn follow_keys(&mut self, keys: &KeyLock) -> Infallible {
         loop {
-            keys.changed().await;
+            let changed = keys.changed();
             keys.hindrance().into_iter().for_each(|obstacle| self.mention(obstacle));
+            changed.await;
         }
     }
 

@@ -14,6 +14,8 @@ use crate::api::{MAX_LEASE_SECONDS, Mode};
 use crate::naming;
 use crate::sidecar::{DEFAULT_SOCKET, Listener, LocalLocks};
 
+const CURE: &str = "set TENURE_SOCKET to a short path in a writable directory, such as /tmp/tenure.sock";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The socket to serve. Give the application the same `TENURE_SOCKET`.
@@ -30,7 +32,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     run_until_stopped(async |shutdown| {
-        let listener = Listener::bind(&args.socket)?;
+        let listener = Listener::bind(&args.socket, CURE)?;
         say(format_args!(
             "serving {} for development: these locks coordinate this one machine only, and no cluster",
             args.socket.display()

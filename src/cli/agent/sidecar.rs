@@ -17,14 +17,17 @@ use super::shutdown::run_until_stopped;
 use super::{say, waiting};
 use crate::sidecar::{ClusterLocks, Endpoints, Listener};
 
+const CURE: &str = "give --socket a short path in a writable directory, such as an emptyDir volume";
+
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("job").args(["socket", "lock"]).multiple(true).required(true))]
 pub struct Args {
     /// Serve the clients on this Unix socket, for every lock of the pod. They look at /var/run/tenure/sidecar.sock.
     #[arg(long, env = "TENURE_SOCKET", value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Contend for this lock of the pod's namespace, and answer for it over HTTP.
     #[arg(long, visible_alias = "election", env = "TENURE_LOCK", value_name = "NAME")]
-    #[arg(value_parser = options::lock_name, required_unless_present = "socket")]
+    #[arg(value_parser = options::lock_name)]
     lock: Option<String>,
     /// Where to answer for --lock; ":PORT" listens on every interface.
     #[arg(long, env = "TENURE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:4040")]
@@ -39,7 +42,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let client = args.connection.client();
         let http =
             OptionFuture::from(args.lock.as_ref().map(|_| options::listen(&args.http))).await.transpose()?;
-        let socket = args.socket.as_deref().map(Listener::bind).transpose()?;
+        let socket = args.socket.as_deref().map(|path| Listener::bind(path, CURE)).transpose()?;
         socket.as_ref().map(Listener::open_to_all).transpose()?;
         let http = args.lock.as_ref().zip(http).map(|(lock, http)| contend(&client, lock, http, &shutdown));
         let socket = socket.map(|socket| serve_clients(&client, socket, &shutdown));

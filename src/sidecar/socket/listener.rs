@@ -34,17 +34,16 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Only this user can connect, until [`Self::open_to_all`].
-    pub fn bind(path: &Path) -> anyhow::Result<Self> {
-        Self::try_bind(path).with_context(|| format!("cannot listen on {}", path.display()))
+    /// Only this user can connect, until [`Self::open_to_all`]. `cure` is the advice for a bad path.
+    pub fn bind(path: &Path, cure: &'static str) -> anyhow::Result<Self> {
+        Self::try_bind(path, cure).with_context(|| format!("cannot listen on {}", path.display()))
     }
 
-    fn try_bind(path: &Path) -> anyhow::Result<Self> {
-        const CURE: &str = "give --socket a short path in a writable directory, such as an emptyDir volume";
+    fn try_bind(path: &Path, cure: &'static str) -> anyhow::Result<Self> {
         let found = || fs::symlink_metadata(path).ok().map(|found| found.file_type());
-        ensure!(found().is_none_or(|it| it.is_socket()), "it exists, and is no socket; {CURE}");
-        path.parent().map(fs::create_dir_all).transpose().context(CURE)?;
-        let lock = File::options().create(true).append(true).open(lock_file(path)).context(CURE)?;
+        ensure!(found().is_none_or(|it| it.is_socket()), "it exists, and is no socket; {cure}");
+        path.parent().map(fs::create_dir_all).transpose().context(cure)?;
+        let lock = File::options().create(true).append(true).open(lock_file(path)).context(cure)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 bail!("another sidecar or `tenure dev` serves it; use that one, or stop it")
@@ -53,9 +52,9 @@ impl Listener {
         }
         let follows_a_crash = found().is_some();
         if follows_a_crash {
-            fs::remove_file(path).context(CURE)?;
+            fs::remove_file(path).context(cure)?;
         }
-        let socket = UnixListener::bind(path).context(CURE)?;
+        let socket = UnixListener::bind(path).context(cure)?;
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         let (_, files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, files, files)?;
@@ -88,7 +87,9 @@ impl Listener {
             tokio::task::yield_now().await;
             let holds = REQUESTS_IN_ALL - shared.places.available_permits();
             if holds > 0 {
-                say(format_args!("waiting for clients to release their holds, of which there are {holds}"));
+                say(format_args!(
+                    "waiting for clients to release their holds ({holds} left); a second signal exits at once"
+                ));
             }
             shared.places.acquire_many(REQUESTS_IN_ALL.try_into().expect("the limit is small")).await
         };

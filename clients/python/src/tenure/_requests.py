@@ -89,5 +89,5 @@ def _quote_keys(keys: object) -> str:
             raise InvalidKey(f"a key must be a str, not {type(key).__name__}")
         quoted.append(quote(key))
     if not quoted:
-        raise InvalidKey("the list of keys is empty")
+        raise InvalidKey("the list of keys is empty: give at least one")
     return ",".join(quoted)

@@ -198,10 +198,13 @@ fn why_nobody_is_eligible(cx: &Context, lock: &Lock, parts: &Overview) -> (Reaso
         return (Reason::NoCandidates, message);
     }
     if spec.mode != Mode::Pod {
-        let key = if spec.mode == Mode::Keys { " --key KEY`, or a client" } else { "`" };
+        let key = if spec.mode == Mode::Keys { " --key KEY" } else { "" };
         return (
             Reason::Idle,
-            format!("no agent is asking: a candidate must use `tenure run --lock {}{key}", cx.id.name),
+            format!(
+                "no agent is asking: a candidate must use `tenure run --lock {}{key}`, or a client",
+                cx.id.name
+            ),
         );
     }
     let needed = spec.pod_mode.unwrap_or_default().eligibility;

@@ -1,13 +1,14 @@
 //! A hold belongs to its connection.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use futures::future::try_join;
 use serde_json::json;
-use tenure_lab::throughout;
+use tenure_lab::{Sidecar, scratch_dir, throughout};
 
-use crate::harness::{OVER_A_LEASE, at_once, key, lead, on_each_site};
+use crate::harness::{OVER_A_LEASE, Raw, TENURE, at_once, key, lead, on_each_site, run};
 
 #[test]
 fn a_close_after_half_a_line_releases_at_once_and_so_does_the_end_of_sending() -> Result<()> {
@@ -69,5 +70,26 @@ fn a_client_that_never_reads_delays_no_other_and_loses_no_hold() -> Result<()> {
         };
         try_join(flood, answers).await?;
         deaf.still_holds(hold.id).await
+    })
+}
+
+#[test]
+fn renewals_that_a_client_leaves_unread_do_not_hold_up_its_release() -> Result<()> {
+    run(async {
+        let logs = scratch_dir()?;
+        let dev = Sidecar::dev(TENURE, &["--lease=1s"], logs.path()).await?;
+        let (deaf, rival, order) =
+            (Raw::connect(&dev.socket).await?, Raw::connect(&dev.socket).await?, key());
+        // Long ids make long renewals, which fill every buffer within about a second.
+        for id in (1_u64 << 52..).take(2000) {
+            let (_, mut line) = deaf.line(&key());
+            line["id"] = id.into();
+            deaf.send(&line).await?;
+        }
+        let hold = deaf.hold(&order).await?;
+        throughout(Duration::from_secs(3), "the hold to go on", async || rival.finds_busy(&order).await)
+            .await?;
+        deaf.release(hold.id).await?;
+        rival.hold(&order).await.map(drop)
     })
 }

@@ -84,6 +84,10 @@ fn a_sidecar_takes_32_keys_locks_and_256_requests_to_lead() -> Result<()> {
             }
             is_past_a_limit(&raw, &request(), &format!("limit of {limit} ")).await?;
             raw.is_quiet(last).await?;
+
+            raw.release(last).await?;
+            eventually("its place to be free", async || raw.is_quiet(raw.ask(&request()).await?).await)
+                .await?;
         }
         Ok(())
     })

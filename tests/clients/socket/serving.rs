@@ -76,13 +76,18 @@ fn a_path_that_is_served_or_is_an_ordinary_file_is_refused_and_left_alone() -> R
 fn tenure_dev_says_that_it_is_for_one_machine_and_waits_out_a_lease_after_a_kill() -> Result<()> {
     run(async {
         let logs = scratch_dir()?;
-        let dev = Sidecar::dev(TENURE, &["--lease=2s"], logs.path()).await?;
+        let dev = Sidecar::dev(TENURE, &["--lease=3s"], logs.path()).await?;
         dev.process.wait_for_log("one machine only").await?;
         let (raw, order) = (Raw::connect(&dev.socket).await?, key());
         let hold = raw.hold(&order).await?;
         let until = raw.until(hold.id).await?;
 
-        dev.restart().await?;
+        dev.process.kill();
+        // It is the earlier lease that counts.
+        let mut command = Command::new(TENURE);
+        command.args(["dev", "--lease=1s", "--socket"]).arg(&dev.socket);
+        let successor = tenure_lab::Process::spawn("successor", command, logs.path())?;
+        successor.wait_for_log("locks wait 3s").await?;
         let next = Raw::connect(&dev.socket).await?.hold(&order).await?;
         ensure!(now() >= until, "another has the key {} ms early", until.saturating_sub(now()));
         ensure!(next.token > hold.token);
@@ -126,5 +131,18 @@ fn the_probe_passes_only_while_a_server_answers() -> Result<()> {
         fails(socket).await?;
         process.kill();
         fails(socket).await
+    })
+}
+
+#[test]
+fn a_sidecar_says_what_a_request_waits_for() -> Result<()> {
+    run(async {
+        let sidecar = Site::real().await?.cluster()?.sidecar(&fresh("pod"), &["--ca-file=/no/ca"]).await?;
+        let raw = Raw::connect(&sidecar.socket).await?;
+        for (request, lock) in [(key(), "orders"), (lead("job"), "job")] {
+            raw.ask(&request).await?;
+            sidecar.process.wait_for_log(&format!("waiting for lock {lock}: cannot read the CA")).await?;
+        }
+        Ok(())
     })
 }

@@ -11,6 +11,7 @@ mod messages;
 pub mod naming;
 mod narrator;
 mod ration;
+mod readiness;
 mod sidecar;
 pub mod store;
 mod supervisor;

@@ -21,7 +21,6 @@ mod signals;
 mod tree;
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::pin::pin;
 use std::process::Command;
@@ -98,15 +97,10 @@ impl Forked {
     }
 
     pub fn attach(self) -> Result<Supervisor, Error> {
-        let (socket, signals) = (register(self.socket)?, self.signals.listen()?);
+        let (socket, signals) =
+            (crate::readiness::watch(self.socket, Interest::READABLE)?, self.signals.listen()?);
         Ok(Supervisor { keeper: Some(self.keeper), socket, signals, stop_signal: self.stop_signal })
     }
-}
-
-#[expect(unsafe_code, reason = "Tokio has no safe way to watch a signalfd or a packet socket")]
-fn register<T: AsRawFd + Into<OwnedFd>>(source: T) -> io::Result<AsyncFd<T>> {
-    // SAFETY: `source` owns its descriptor, and is never reached mutably.
-    Ok(unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) }?)
 }
 
 pub struct Supervisor {

@@ -72,7 +72,7 @@ impl Blocked {
     }
 
     pub fn listen(self) -> io::Result<Signals> {
-        super::register(reader(&self.0)?).map(Signals)
+        crate::readiness::watch(reader(&self.0)?, Interest::READABLE).map(Signals)
     }
 }
 

@@ -10,16 +10,15 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tenure_client::{Error, Observer};
 use tenure_protocol::{LockName, PodName};
-use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{MissedTickBehavior, interval};
-use tokio_util::codec::FramedRead;
 use tokio_util::sync::CancellationToken;
 
 use super::holds::{Holds, Renew};
-use super::lines::{Breach, Event, Failure, Id, Line, Lines, Question, Request};
+use super::lines::{Breach, Event, Failure, Id, Line, Question, Request};
 use super::outbox::Outbox;
+use super::stream::{self, Reader, Writer};
 use crate::messages::say;
 use crate::sidecar::locks::{Grant, Locks};
 
@@ -66,28 +65,27 @@ struct Connection<L: Locks> {
     unsent: Outbox,
 }
 
-pub async fn serve<L: Locks>(mut socket: UnixStream, shared: Arc<Shared<L>>) {
+pub async fn serve<L: Locks>(socket: UnixStream, shared: Arc<Shared<L>>) {
     let process = socket.peer_cred().ok().and_then(|peer| peer.pid());
+    let Ok((mut reader, writer)) = stream::split(socket) else { return };
     let (open, answers, changes, is_shutting_down, unsent) = Default::default();
     let holds = Holds::new();
     let mut connection =
         Connection { shared, process, open, answers, holds, changes, is_shutting_down, unsent };
-    let ending = connection.converse(&mut socket).await;
+    let ending = connection.converse(&mut reader, &writer).await;
     let Connection { holds, open, answers, mut unsent, .. } = connection;
     drop((answers, open));
     let Err(breach) = ending else { return holds.release_all() };
     say(format_args!("closed a client's connection: {breach}"));
     unsent.push(&Event::Error { id: None, failure: Failure::bad_request(&breach) });
-    let _ = socket.try_write(unsent.bytes());
-    drop(socket);
+    let _ = writer.try_write(unsent.bytes());
+    drop((reader, writer));
     holds.release_all_once_expired().await;
 }
 
 impl<L: Locks> Connection<L> {
     /// Returns `Ok` once the client has hung up, which says that its work has stopped.
-    async fn converse(&mut self, socket: &mut UnixStream) -> Result<(), Breach> {
-        let (reader, mut writer) = socket.split();
-        let mut lines = FramedRead::new(reader, Lines::default());
+    async fn converse(&mut self, reader: &mut Reader, writer: &Writer) -> Result<(), Breach> {
         let mut reviews = interval(REVIEW_INTERVAL);
         reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut shutdown = pin!(self.shared.shutdown.clone().cancelled_owned());
@@ -100,14 +98,16 @@ impl<L: Locks> Connection<L> {
                 Some(observer) = self.changes.next() => self.follow(observer),
                 _ = reviews.tick(), if self.holds.len() > 0 => self.review(),
                 () = &mut shutdown, if !self.is_shutting_down => self.shut_down(),
-                line = lines.next(), if self.unsent.bytes().len() < BACKLOG => match line {
-                    Some(Ok(line)) => self.take(Line::read(&line?)?)?,
-                    Some(Err(_)) | None => return Ok(()),
-                },
-                written = writer.write(self.unsent.bytes()), if !self.unsent.bytes().is_empty() => {
-                    // A client that takes no more has not yet said that its work has stopped, so reading goes on.
-                    self.unsent.sent(written.unwrap_or(self.unsent.bytes().len()));
+                line = reader.next_line(), if self.unsent.bytes().len() < BACKLOG => {
+                    let Some(line) = line? else { return Ok(()) };
+                    let line = Line::read(&line)?;
+                    let is_release = matches!(line.request, Ok(Request::Release));
+                    self.take(line)?;
+                    if is_release && self.open.is_empty() && self.unsent.bytes().is_empty() {
+                        reader.linger();
+                    }
                 }
+                written = writer.write(self.unsent.bytes()), if !self.unsent.bytes().is_empty() => self.unsent.sent(written?),
             }
         }
     }

@@ -6,8 +6,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tenure_client::{Error, Scope, Token};
 use tenure_protocol::{Key, LockName, PodName};
-use tokio_util::bytes::BytesMut;
-use tokio_util::codec::{Decoder, LinesCodec, LinesCodecError};
 
 use crate::naming;
 
@@ -17,10 +15,7 @@ pub const LONGEST_LINE: usize = 65_536;
 /// Names a request and its hold on one connection.
 pub type Id = u64;
 
-/// Cuts what a client sends into lines.
-pub struct Lines(LinesCodec);
-
-/// Why a client's lines have ended before its connection has.
+/// Why the sidecar closes a connection.
 #[derive(Debug, thiserror::Error)]
 pub enum Breach {
     #[error("a line has more than {LONGEST_LINE} bytes")]
@@ -31,30 +26,8 @@ pub enum Breach {
     Malformed,
     #[error("the id {0} is in use")]
     IdInUse(Id),
-}
-
-impl Default for Lines {
-    fn default() -> Self {
-        Self(LinesCodec::new_with_max_length(LONGEST_LINE))
-    }
-}
-
-impl Decoder for Lines {
-    type Item = Result<String, Breach>;
-    type Error = io::Error;
-
-    fn decode(&mut self, unread: &mut BytesMut) -> io::Result<Option<Self::Item>> {
-        let line = self.0.decode(unread).map_err(|error| match error {
-            LinesCodecError::MaxLineLengthExceeded => Breach::TooLong,
-            LinesCodecError::Io(_) => Breach::NotText,
-        });
-        Ok(line.transpose())
-    }
-
-    /// A process that is killed can leave half a line, and must still release at once.
-    fn decode_eof(&mut self, unread: &mut BytesMut) -> io::Result<Option<Self::Item>> {
-        self.decode(unread)
-    }
+    #[error("its socket has failed: {0}")]
+    System(#[from] io::Error),
 }
 
 /// All requests share one shape, which serde reads several times faster than an enum with a tag.

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Listener       the socket's file, and the limits that its connections share
-//! └─ Connection  one application's requests, in order. `lines` has their form
+//! └─ Connection  one application's requests, in order. `stream` carries them, and `lines` has their form
 //!    └─ Holds    its grants, and what it has been told of each, on its own `ClientClock`
 //! ```
 
@@ -12,6 +12,7 @@ mod holds;
 mod lines;
 mod listener;
 mod outbox;
+mod stream;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;

@@ -65,13 +65,13 @@ func (b *block) acquire(ctx context.Context, try bool) (*tenure.Hold, error) {
 	case b.Keys == nil:
 		return client.Campaign(ctx, b.Lock)
 	case b.Shared && try:
-		return client.TryRLock(ctx, b.Lock, b.keys()...)
+		return client.TryRLock(ctx, b.Lock, b.Keys...)
 	case b.Shared:
-		return client.RLock(ctx, b.Lock, b.keys()...)
+		return client.RLock(ctx, b.Lock, b.Keys...)
 	case try:
-		return client.TryLock(ctx, b.Lock, b.keys()...)
+		return client.TryLock(ctx, b.Lock, b.Keys...)
 	default:
-		return client.Lock(ctx, b.Lock, b.keys()...)
+		return client.Lock(ctx, b.Lock, b.Keys...)
 	}
 }
 

@@ -16,11 +16,10 @@ import (
 )
 
 func (c command) count() {
-	keys := c.keys()
 	longestWaits := make([]time.Duration, max(c.Threads, 1))
 	turns, err := c.repeat(func(thread, _ int) error {
 		asked := time.Now()
-		return client.WithLock(context.Background(), c.Lock, keys, func(context.Context, *tenure.Hold) error {
+		return client.WithLock(context.Background(), c.Lock, c.Keys, func(context.Context, *tenure.Hold) error {
 			longestWaits[thread] = max(longestWaits[thread], time.Since(asked))
 			return increment(c.File, time.Duration(c.WorkMs*float64(time.Millisecond)))
 		})

@@ -10,7 +10,6 @@ import (
 	"log"
 	"maps"
 	"os"
-	"strings"
 	"sync"
 
 	"tenure.dev/tenure"
@@ -20,7 +19,7 @@ type command struct {
 	Do          string
 	Name        json.RawMessage
 	Lock        string
-	Keys        []key // nil asks to lead
+	Keys        []string // nil asks to lead
 	Shared      bool
 	WaitMs      *int64
 	Cancellable bool
@@ -120,29 +119,4 @@ func kindOf(err error) string {
 		}
 	}
 	return "Other"
-}
-
-// A key stays invalid if the command's was. A plain string would not: encoding/json turns a lone
-// surrogate into U+FFFD, and the client would never see the bad key.
-type key string
-
-func (k *key) UnmarshalJSON(quoted []byte) error {
-	var text string
-	if err := json.Unmarshal(quoted, &text); err != nil {
-		return err
-	}
-	meant := strings.Count(string(quoted), "\ufffd") + strings.Count(strings.ToLower(string(quoted)), `\ufffd`)
-	if strings.Count(text, "\ufffd") > meant {
-		text = strings.ReplaceAll(text, "\ufffd", "\xed\xa0\x80")
-	}
-	*k = key(text)
-	return nil
-}
-
-func (c command) keys() []string {
-	keys := make([]string, len(c.Keys))
-	for i, k := range c.Keys {
-		keys[i] = string(k)
-	}
-	return keys
 }

@@ -125,8 +125,9 @@ impl Listener {
     }
 }
 
+/// It gets overwritten, so its name must be one that no user's file has.
 fn lock_file(socket: &Path) -> PathBuf {
-    socket.with_added_extension("lock")
+    socket.with_added_extension("tenure-lock")
 }
 
 async fn refuse(mut socket: UnixStream) {

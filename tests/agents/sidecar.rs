@@ -156,13 +156,12 @@ async fn run_serves_the_endpoints_and_readers_that_never_read_hold_nothing_up() 
     let address = free_address()?;
     let (a, first) = world.holder("a", &[&format!("--http={address}")], "work").await?;
     let _b = world.waiter("b").await?;
-    let _readers = futures::future::try_join_all((0..64).map(|_| Events::open(address))).await?;
-    let refused = async || {
-        let status = Events::open(address).await?.0.next_line().await?.unwrap_or_default();
-        ensure!(status.contains("429"), "{status}");
-        Ok(())
-    };
-    world.eventually("one stream too many to be refused", refused).await?;
+    // Each is answered before the next asks, or the one too many could take the place of another.
+    let mut readers = Vec::new();
+    for expected in std::iter::repeat_n("200", 64).chain(["429"]) {
+        let status = readers.push_mut(Events::open(address).await?).0.next_line().await?.unwrap_or_default();
+        ensure!(status.contains(expected), "{status}");
+    }
 
     let valid_until = validity(address).await?;
     world.hand_over(LOCK, &first.token.to_string()).await?;

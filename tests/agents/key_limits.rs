@@ -18,6 +18,9 @@ use crate::keys::{is_busy, keys_mode};
 use crate::raw::{Caller, Stream, hello};
 use crate::world::{LOCK, OVER_A_LEASE, World, spec};
 
+const CONNECTIONS_OF_A_NAMESPACE: usize = 768;
+const CONNECTIONS_OF_A_POD: usize = 128;
+
 /// Joins by hand, and returns once its requests are taken.
 async fn raw_member(world: &World, pod: &str) -> Result<Wire<Stream>> {
     let files = world.pod(pod).await?;
@@ -68,6 +71,39 @@ async fn a_request_past_a_limit_gets_an_error_that_names_it_and_no_hold_is_lost(
     ensure!(denials == 1);
     holds.into_iter().try_for_each(Hold::release)?;
     Ok(greedy.lock("again").await?.release()?)
+}
+
+/// Fills the namespace's connections for keys from pods that are no candidates, and claim to have a binding.
+async fn outsiders(world: &World) -> Result<Vec<Wire<Stream>>> {
+    let mut all = Vec::new();
+    for pod in (0..CONNECTIONS_OF_A_NAMESPACE / CONNECTIONS_OF_A_POD).map(|it| format!("outsider-{it}")) {
+        world.create_pod(&pod, json!({})).await?;
+        let caller = Caller::new(world, &world.credentials(&pod).await?)?;
+        let ticket = caller.ticket(&world.pod_token(&pod).await?).await?;
+        for agent in (0..CONNECTIONS_OF_A_POD).map(|it| it.to_string()) {
+            let hello = json!({"lock": LOCK, "agent": agent, "token": "", "ticket": ticket, "keys": true});
+            let (mut wire, _) = caller.greet(&hello).await?;
+            wire.queue(&json!([{"beat": {"sent": 1, "binding": 1}}]))?;
+            poll_fn(|context| wire.poll_flush(context)).await?;
+            all.push(wire);
+        }
+    }
+    for wire in &mut all {
+        while timeout(PATIENCE, wire.receive::<Value>()).await??.get("blocked").is_none() {}
+    }
+    Ok(all)
+}
+
+#[tokio::test]
+async fn pods_that_are_no_candidates_keep_no_member_out_even_if_they_pose_as_members() -> Result<()> {
+    let world = World::with_keys().await?;
+    let _outsiders = outsiders(&world).await?;
+    let (_, first) = world.member("a").await?;
+    let hold = first.lock("kept").await?;
+    let (_, second) = world.member("b").await?;
+    ensure!(is_busy(&second.try_lock("kept").await));
+    world.controllers[0].process.wait_for_log("connections for keys").await?;
+    Ok(hold.release()?)
 }
 
 #[tokio::test]

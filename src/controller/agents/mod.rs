@@ -18,6 +18,7 @@ mod places;
 mod publisher;
 mod session;
 mod socket;
+mod standing;
 
 use std::io;
 use std::net::SocketAddr;

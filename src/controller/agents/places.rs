@@ -1,7 +1,7 @@
 //! Shares a limited number of places between parties, such as namespaces or addresses.
 //!
 //! A party may take every free place. When none is free, the party that has the most gives one up to a party that has
-//! fewer, so no number of parties can keep another out.
+//! fewer, so no number of parties can keep another out. A [`Policy`] can say otherwise.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -15,8 +15,18 @@ use tokio::sync::Notify;
 pub struct Places<K, T> {
     each: usize,
     total: usize,
-    spares_the_protected: bool,
+    policy: Policy,
     taken: Mutex<Taken<K, T>>,
+}
+
+/// Who makes way for a newcomer when no place is free.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Policy {
+    /// The largest party: its newest place, and a protected one last.
+    EqualShares,
+    /// Only an unprotected place, of a larger party or of the newcomer's own. The oldest goes, since the newest may
+    /// be about to become protected.
+    ProtectedForGood,
 }
 
 struct Taken<K, T> {
@@ -49,22 +59,22 @@ pub struct Place<K: Eq + Hash, T> {
 impl<K: Clone + Eq + Hash, T> Places<K, T> {
     /// Places for all parties together.
     pub fn in_all(total: usize) -> Arc<Self> {
-        Self::new(usize::MAX, total, false)
+        Self::new(usize::MAX, total, Policy::EqualShares)
     }
 
     /// Places for each party, however many parties there are.
     pub fn for_each(each: usize) -> Arc<Self> {
-        Self::new(each, usize::MAX, false)
+        Self::new(each, usize::MAX, Policy::EqualShares)
     }
 
     /// Places of which a protected one is never taken away. So no party may have them all.
     pub fn for_good(each: usize, total: usize) -> Arc<Self> {
-        Self::new(each, total, true)
+        Self::new(each, total, Policy::ProtectedForGood)
     }
 
-    fn new(each: usize, total: usize, spares_the_protected: bool) -> Arc<Self> {
+    fn new(each: usize, total: usize, policy: Policy) -> Arc<Self> {
         let taken = Taken { total: 0, last_number: 0, parties: HashMap::new() };
-        Arc::new(Self { each, total, spares_the_protected, taken: Mutex::new(taken) })
+        Arc::new(Self { each, total, policy, taken: Mutex::new(taken) })
     }
 
     pub fn limit(&self) -> usize {
@@ -75,17 +85,20 @@ impl<K: Clone + Eq + Hash, T> Places<K, T> {
     pub fn take(self: &Arc<Self>, party: K, share: impl FnOnce() -> T) -> Option<Place<K, T>> {
         let taken = &mut *self.taken.lock();
         let has = taken.parties.get(&party).map_or(0, |party| party.occupants.len());
-        if has >= self.each {
-            return None;
-        }
-        if taken.total >= self.total {
-            // Between parties that differ by one, a place would only pass back and forth.
-            let largest = taken.parties.values_mut().max_by_key(|party| party.occupants.len());
-            largest
-                .filter(|largest| largest.occupants.len() > has + 1)?
-                .turn_one_out(self.spares_the_protected)?;
-        } else {
+        if has < self.each && taken.total < self.total {
             taken.total += 1;
+        } else {
+            // Between parties that differ by one, a place would only pass back and forth.
+            let is_larger = |other: &Party<T>| has < self.each && other.occupants.len() > has + 1;
+            let (number, yielding) = taken
+                .parties
+                .iter_mut()
+                .filter(|(name, other)| {
+                    is_larger(other) || (self.policy == Policy::ProtectedForGood && **name == party)
+                })
+                .filter_map(|(_, other)| Some((other.next_to_go(self.policy)?, other)))
+                .max_by_key(|(_, other)| other.occupants.len())?;
+            yielding.occupants.remove(&number)?.turned_out.notify_one();
         }
         taken.last_number += 1;
         let (number, occupant) = (taken.last_number, Arc::<Occupant>::default());
@@ -97,12 +110,13 @@ impl<K: Clone + Eq + Hash, T> Places<K, T> {
 }
 
 impl<T> Party<T> {
-    /// The newest goes first, and a protected one last.
-    fn turn_one_out(&mut self, spare_the_protected: bool) -> Option<()> {
-        let unprotected = self.occupants.iter().rfind(|(_, it)| !it.protected.load(Ordering::Relaxed));
-        let (&number, _) =
-            unprotected.or(self.occupants.last_key_value().filter(|_| !spare_the_protected))?;
-        self.occupants.remove(&number).map(|occupant| occupant.turned_out.notify_one())
+    fn next_to_go(&self, policy: Policy) -> Option<u64> {
+        let mut unprotected = self.occupants.iter().filter(|(_, it)| !it.protected.load(Ordering::Relaxed));
+        let next = match policy {
+            Policy::EqualShares => unprotected.next_back().or(self.occupants.last_key_value()),
+            Policy::ProtectedForGood => unprotected.next(),
+        };
+        next.map(|(number, _)| *number)
     }
 }
 
@@ -170,6 +184,33 @@ mod tests {
         assert!(places.take("c", || ()).is_none());
         held[0].protect(false);
         assert!(places.take("c", || ()).is_some() && held[0].turned_out().now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_full_party_gives_its_oldest_unprotected_place_to_its_own_newcomer() {
+        let places = Places::for_good(3, 9);
+        let held = ["a", "a", "a", "b"].map(|party| places.take(party, || ()).unwrap());
+        held[0].protect(true);
+        let newcomer = places.take("a", || ()).unwrap();
+        assert_eq!(
+            held.each_ref().map(|it| it.turned_out().now_or_never().is_some()),
+            [false, true, false, false]
+        );
+        held[2].protect(true);
+        newcomer.protect(true);
+        assert!(places.take("a", || ()).is_none());
+        drop((held, newcomer));
+        assert_eq!(places.taken.lock().total, 0);
+    }
+
+    #[test]
+    fn a_party_with_unprotected_places_makes_way_though_another_is_larger() {
+        let places = Places::for_good(3, 5);
+        let held = ["a", "a", "a", "b", "b"].map(|party| places.take(party, || ()).unwrap());
+        for place in &held[..3] {
+            place.protect(true);
+        }
+        assert!(places.take("c", || ()).is_some() && held[3].turned_out().now_or_never().is_some());
     }
 
     #[test]

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tenure_protocol::frames::{Message, Welcome};
 use tenure_protocol::keys::limits::FULL_FRAME;
 use tenure_protocol::keys::{Answer, Request};
-use tenure_protocol::{Binding, Report, Stance};
+use tenure_protocol::{Report, Stance};
 use tenure_rules::{Identity, Input, SessionId};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -25,6 +25,7 @@ use super::connection::Connection;
 use super::limits::Limit;
 use super::outbox::{Outbox, Outgoing};
 use super::pace::Pace;
+use super::standing::Standing;
 
 const FIRST_REPORT_DEADLINE: Duration = Duration::from_secs(10);
 /// How many messages share one write. The buffer that they need stays with the connection.
@@ -74,10 +75,18 @@ impl Sessions {
         let outbox = Arc::new(Outbox::new(for_keys));
         self.open.lock().insert(id, outbox.clone());
         let inputs = if for_keys { &self.queues.requests } else { &self.queues.reports };
-        let mut session = Session { id, sessions: &self, inputs, connection, outbox, for_keys };
+        let mut session = Session {
+            id,
+            sessions: &self,
+            admitted: &admitted,
+            inputs,
+            connection,
+            outbox,
+            standing: Standing::default(),
+        };
         let error = tokio::select! {
             biased;
-            Err(error) = session.run(&admitted) => error,
+            Err(error) = session.run() => error,
             limit = admitted.turned_out() => io::Error::other(limit),
         };
         session.connection.abort();
@@ -102,45 +111,46 @@ async fn tell(inputs: &mpsc::Sender<Input>, input: impl FnOnce() -> Input) {
 struct Session<'a> {
     id: SessionId,
     sessions: &'a Sessions,
+    admitted: &'a Admitted,
     inputs: &'a mpsc::Sender<Input>,
     connection: Box<Connection>,
     outbox: Arc<Outbox>,
-    for_keys: bool,
+    standing: Standing,
 }
 
 impl Session<'_> {
-    async fn run(&mut self, admitted: &Admitted) -> io::Result<Infallible> {
+    async fn run(&mut self) -> io::Result<Infallible> {
+        let admitted = self.admitted;
         self.connection.wire.queue(&Message::Welcome(Welcome {
             replica: self.sessions.replica,
             pod: admitted.identity.pod.clone(),
             peers: self.sessions.peers.lock().clone(),
             ticket: admitted.ticket.clone(),
-            keys: self.for_keys,
+            keys: admitted.identity.keys,
         }))?;
         match &admitted.for_keys {
             // Boxed, since every other session's task would otherwise keep room for it.
-            Some(places) => Box::pin(self.carry_requests(admitted, places)).await,
-            None => self.carry_reports(admitted).await,
+            Some(places) => Box::pin(self.carry_requests(places)).await,
+            None => self.carry_reports().await,
         }
     }
 
     /// The rules hear of a connection only with its first frame. An agent that reaches this replica by two
     /// addresses drops the second connection unused, and that must not displace the first.
-    async fn first_frame<T: DeserializeOwned>(&mut self, admitted: &Admitted) -> io::Result<T> {
+    async fn first_frame<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let frame = timeout(FIRST_REPORT_DEADLINE, self.next_frame()).await??;
-        tell(self.inputs, || Input::Connected(self.id, Box::new(admitted.identity.clone()))).await;
+        tell(self.inputs, || Input::Connected(self.id, Box::new(self.admitted.identity.clone()))).await;
         Ok(frame)
     }
 
-    async fn carry_requests(&mut self, admitted: &Admitted, places: &KeyPlaces) -> io::Result<Infallible> {
-        let (id, inputs) = (self.id, self.inputs);
+    async fn carry_requests(&mut self, places: &KeyPlaces) -> io::Result<Infallible> {
+        let (id, inputs, admitted) = (self.id, self.inputs, self.admitted);
         let pace = Pace::connection();
         self.connection.enlarge_for_keys()?;
-        let mut requests: Vec<Request> = self.first_frame(admitted).await.map_err(without_keys)?;
+        let mut requests: Vec<Request> = self.first_frame().await.map_err(without_keys)?;
         loop {
-            if matches!(requests.first(), Some(Request::Beat(beat)) if beat.binding != Binding::default()) {
-                admitted.protect(true);
-            }
+            requests.first().inspect(|first| self.standing.heard(first));
+            admitted.protect(self.standing.may_hold());
             self.send_during(pin!(async {
                 // These can each cost a review or a page, so they count as reports.
                 if requests
@@ -161,9 +171,9 @@ impl Session<'_> {
         }
     }
 
-    async fn carry_reports(&mut self, admitted: &Admitted) -> io::Result<Infallible> {
-        let (id, inputs) = (self.id, self.inputs);
-        let mut report: Report = self.first_frame(admitted).await?;
+    async fn carry_reports(&mut self) -> io::Result<Infallible> {
+        let (id, inputs, admitted) = (self.id, self.inputs, self.admitted);
+        let mut report: Report = self.first_frame().await?;
         let pace = Pace::connection();
         loop {
             admitted.protect(matches!(report.stance, Stance::Holding { .. }));
@@ -209,8 +219,12 @@ impl Session<'_> {
                 let peers = || self.sessions.peers.lock().clone();
                 match next {
                     Outgoing::Notice(notice) => wire.queue(&Message::Notice { notice }),
-                    Outgoing::Answer(answer) => wire.queue(&answer),
-                    Outgoing::Peers if self.for_keys => wire.queue(&Answer::Peers(peers())),
+                    Outgoing::Answer(answer) => {
+                        self.standing.told(&answer);
+                        self.admitted.protect(self.standing.may_hold());
+                        wire.queue(&answer)
+                    }
+                    Outgoing::Peers if self.admitted.identity.keys => wire.queue(&Answer::Peers(peers())),
                     Outgoing::Peers => wire.queue(&Message::Peers { peers: peers() }),
                 }?;
                 if wire.backlog() >= FULL_FRAME {

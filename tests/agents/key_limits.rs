@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tenure::agent::{Error, Hold};
 use tenure_io::wire::Wire;
 use tenure_lab::PATIENCE;
-use tenure_protocol::keys::limits::{FULL_FRAME, KEYS_IN_A_REQUEST, LARGEST_FRAME, LONGEST_KEY};
+use tenure_protocol::keys::limits::{FULL_FRAME, KEYS_IN_A_REQUEST, LONGEST_KEY};
 use tokio::task::unconstrained;
 use tokio::time::timeout;
 
@@ -21,22 +21,9 @@ use crate::world::{LOCK, OVER_A_LEASE, World, spec};
 const CONNECTIONS_OF_A_NAMESPACE: usize = 768;
 const CONNECTIONS_OF_A_POD: usize = 128;
 
-/// Joins by hand, and returns once its requests are taken.
 async fn raw_member(world: &World, pod: &str) -> Result<Wire<Stream>> {
     let files = world.pod(pod).await?;
-    let mut hello = hello(&files, pod)?;
-    hello["keys"] = json!(true);
-    let (mut wire, _) = Caller::new(world, &files)?.greet(&hello).await?;
-    wire.enlarge(LARGEST_FRAME);
-    wire.queue(&json!([{"beat": {"sent": 1, "binding": 0}}]))?;
-    loop {
-        let answer: Value = timeout(PATIENCE, wire.receive()).await??;
-        if let Some(binding) = answer["bind"].get("binding") {
-            wire.queue(&json!([{"restate": {"binding": binding}}, "restated"]))?;
-        } else if answer == "open" {
-            return Ok(wire);
-        }
-    }
+    Caller::new(world, &files)?.join_keys(hello(&files, pod)?).await
 }
 
 #[tokio::test]

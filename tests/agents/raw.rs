@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tenure_io::wire::{self, MAX_RECORD, Wire};
 use tenure_lab::{Credentials, PATIENCE};
 use tenure_protocol::frames::{ALPN, Message, SERVER_NAME};
+use tenure_protocol::keys::limits::LARGEST_FRAME;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 use tokio::time::timeout;
@@ -76,6 +77,22 @@ impl Caller {
             }
             (_, Message::Refusal(refusal)) => Ok(Err(refusal.message)),
             _ => bail!("neither a welcome nor a refusal"),
+        }
+    }
+
+    /// Becomes a member of a Keys lock, and returns once its requests are taken.
+    pub async fn join_keys(&self, mut hello: Value) -> Result<Wire<Stream>> {
+        hello["keys"] = json!(true);
+        let (mut wire, _) = self.greet(&hello).await?;
+        wire.enlarge(LARGEST_FRAME);
+        wire.queue(&json!([{"beat": {"sent": 1, "binding": 0}}]))?;
+        loop {
+            let answer: Value = timeout(PATIENCE, wire.receive()).await??;
+            if let Some(binding) = answer["bind"].get("binding") {
+                wire.queue(&json!([{"restate": {"binding": binding}}, "restated"]))?;
+            } else if answer == "open" {
+                return Ok(wire);
+            }
         }
     }
 

@@ -32,6 +32,7 @@ impl Effects {
                 self.metrics.count_answer(&answer);
                 self.agents.answer(session, answer);
             }
+            Action::Vetted(session, may_hold) => self.agents.protect(session, may_hold),
             Action::Close(session) => self.agents.close(session),
             Action::Peers(peers) => self.agents.set_peers(peers),
             Action::Key(request) => self.keys.queue(request),

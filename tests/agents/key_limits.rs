@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tenure::agent::{Error, Hold};
 use tenure_io::wire::Wire;
 use tenure_lab::PATIENCE;
+use tenure_protocol::frames::Message;
 use tenure_protocol::keys::limits::{FULL_FRAME, KEYS_IN_A_REQUEST, LONGEST_KEY};
 use tokio::task::unconstrained;
 use tokio::time::timeout;
@@ -60,36 +61,37 @@ async fn a_request_past_a_limit_gets_an_error_that_names_it_and_no_hold_is_lost(
     Ok(greedy.lock("again").await?.release()?)
 }
 
-/// Fills the namespace's connections for keys from pods that are no candidates, and claim to have a binding.
-async fn outsiders(world: &World) -> Result<Vec<Wire<Stream>>> {
-    let mut all = Vec::new();
+#[tokio::test]
+async fn pods_that_pose_as_members_keep_no_candidate_from_any_replica() -> Result<()> {
+    let world = World::with(keys_mode(), |launcher| launcher.replicas(2)).await?;
+    let (_, member) = world.member("a").await?;
+    let hold = member.lock("kept").await?;
+    let files = world.pod("b").await?;
+    let mut caller = Caller::new(&world, &files)?;
+    let mut tickets = Vec::new();
     for pod in (0..CONNECTIONS_OF_A_NAMESPACE / CONNECTIONS_OF_A_POD).map(|it| format!("outsider-{it}")) {
         world.create_pod(&pod, json!({})).await?;
-        let caller = Caller::new(world, &world.credentials(&pod).await?)?;
-        let ticket = caller.ticket(&world.pod_token(&pod).await?).await?;
-        for agent in (0..CONNECTIONS_OF_A_POD).map(|it| it.to_string()) {
-            let hello = json!({"lock": LOCK, "agent": agent, "token": "", "ticket": ticket, "keys": true});
+        tickets.push(caller.ticket(&world.pod_token(&pod).await?).await?);
+    }
+
+    let mut outsiders = Vec::new();
+    for replica in world.controllers.iter() {
+        caller.to.set_port(replica.address.port());
+        for agent in 0..CONNECTIONS_OF_A_NAMESPACE {
+            let ticket = &tickets[agent / CONNECTIONS_OF_A_POD];
+            let hello = json!({"lock": LOCK, "agent": agent.to_string(), "token": "", "ticket": ticket, "keys": true});
             let (mut wire, _) = caller.greet(&hello).await?;
             wire.queue(&json!([{"beat": {"sent": 1, "binding": 1}}]))?;
             poll_fn(|context| wire.poll_flush(context)).await?;
-            all.push(wire);
+            outsiders.push(wire);
         }
+        let mut hello = hello(&files, "b")?;
+        hello["keys"] = json!(true);
+        ensure!(matches!(caller.greet(&hello).await?, (_, Message::Welcome(_))), "a candidate was refused");
+        replica.process.wait_for_log("connections for keys").await?;
     }
-    for wire in &mut all {
-        while timeout(PATIENCE, wire.receive::<Value>()).await??.get("blocked").is_none() {}
-    }
-    Ok(all)
-}
-
-#[tokio::test]
-async fn pods_that_are_no_candidates_keep_no_member_out_even_if_they_pose_as_members() -> Result<()> {
-    let world = World::with_keys().await?;
-    let _outsiders = outsiders(&world).await?;
-    let (_, first) = world.member("a").await?;
-    let hold = first.lock("kept").await?;
-    let (_, second) = world.member("b").await?;
+    let (_, second) = world.member("c").await?;
     ensure!(is_busy(&second.try_lock("kept").await));
-    world.controllers[0].process.wait_for_log("connections for keys").await?;
     Ok(hold.release()?)
 }
 

@@ -23,14 +23,14 @@ use crate::world::{LOCK, World};
 
 pub type Stream = TlsStream<tokio::net::TcpStream>;
 
-/// Connects to the first replica, past any proxy.
+/// Connects past any proxy, by default to the first replica.
 #[derive(Clone)]
 pub struct Caller {
     pub tls: ClientConfig,
     pub from: Ipv4Addr,
     /// Whether to ask the kernel for its smallest buffers.
     pub cramped: bool,
-    to: SocketAddr,
+    pub to: SocketAddr,
 }
 
 impl Caller {

@@ -54,6 +54,8 @@ pub enum Input {
     Report(SessionId, Report),
     /// An agent spoke on a connection for keys. Those of one connection come in order, and none is left out.
     Requests(SessionId, Vec<Request>),
+    /// Asks for [`Action::Vetted`] on a connection for keys, whether or not it has been reported as connected.
+    Vet(SessionId, Box<Identity>),
     /// An agent's connection closed.
     Disconnected(SessionId),
     /// The process is to exit. [`Action::Exit`] follows.
@@ -93,6 +95,8 @@ pub enum Action {
     Notify(SessionId, Notice),
     /// Send this on a connection for keys, after all that went before it; or else close the connection.
     Answer(SessionId, Answer),
+    /// Whether the cache shows that this connection may carry holds. One that may not can be closed to make room.
+    Vetted(SessionId, bool),
     /// Close a connection that the same agent has replaced. The rules have already forgotten it.
     Close(SessionId),
     /// Tell all agents that these are now the replicas' addresses.

@@ -11,7 +11,7 @@ use crate::authority::{Authority, Strength};
 use crate::budget::Budget;
 use crate::context::Context;
 use crate::election::{Deadline, Election};
-use crate::eligibility::is_candidate;
+use crate::eligibility::{is_candidate, may_hold_keys};
 use crate::holds::KeyMemory;
 use crate::installations::Installations;
 use crate::listing::Listing;
@@ -183,6 +183,11 @@ impl Replica {
                 if let Some(id) = self.sessions.get(&session).cloned() {
                     self.visit(now, &id, |election, cx| election.requests(cx, session, requests));
                 }
+            }
+            Input::Vet(session, identity) => {
+                let lock = self.elections.get(&identity.lock).and_then(|election| election.lock());
+                let pod = self.pods.of(&identity.lock.namespace).instance(&identity.pod, &identity.pod_uid);
+                self.actions.push_back(Action::Vetted(session, may_hold_keys(&identity, lock, pod)));
             }
             Input::Disconnected(session) => {
                 if let Some(id) = self.sessions.remove(&session) {

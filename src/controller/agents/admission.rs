@@ -48,7 +48,7 @@ pub struct KeyPlaces {
 }
 
 impl Admitted {
-    /// Resolves when the connection must make way for another namespace's.
+    /// Resolves when the connection must make way for another.
     pub async fn turned_out(&self) -> Limit {
         let for_keys = async {
             self.for_keys.as_ref()?.namespace.turned_out().await;

@@ -90,7 +90,7 @@ impl Listener {
         match self.admission.admit(hello, source, &keys.ticket).await {
             // A new task, so that the large future of the handshake is freed.
             Ok(admitted) => {
-                drop(tokio::spawn(self.sessions.clone().serve(id, connection, Box::new(admitted))));
+                drop(tokio::spawn(self.sessions.clone().serve(id, connection, Arc::new(admitted))));
             }
             Err(refusal) => {
                 debug!(%source, refusal.message, "refused an agent");

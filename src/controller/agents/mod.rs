@@ -18,7 +18,6 @@ mod places;
 mod publisher;
 mod session;
 mod socket;
-mod standing;
 
 use std::io;
 use std::net::SocketAddr;
@@ -106,6 +105,11 @@ impl AgentServer {
     /// The same on a connection for keys.
     pub fn answer(&self, session: SessionId, answer: Answer) {
         self.sessions.send(session, Outgoing::Answer(Box::new(answer)));
+    }
+
+    /// Says whether a connection for keys keeps its place when others want one.
+    pub fn protect(&self, session: SessionId, may_hold: bool) {
+        self.sessions.protect(session, may_hold);
     }
 
     /// Closes a connection. `Input::Disconnected` follows, as it does for every session.

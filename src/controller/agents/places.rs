@@ -24,8 +24,8 @@ pub struct Places<K, T> {
 enum Policy {
     /// The largest party: its newest place, and a protected one last.
     EqualShares,
-    /// Only an unprotected place, of a larger party or of the newcomer's own. The oldest goes, since the newest may
-    /// be about to become protected.
+    /// The oldest unprotected place of any party, or of the newcomer's own if that has its share. A place is
+    /// protected from the start.
     ProtectedForGood,
 }
 
@@ -41,7 +41,6 @@ struct Party<T> {
     occupants: BTreeMap<u64, Arc<Occupant>>,
 }
 
-#[derive(Default)]
 struct Occupant {
     protected: AtomicBool,
     turned_out: Notify,
@@ -85,23 +84,22 @@ impl<K: Clone + Eq + Hash, T> Places<K, T> {
     pub fn take(self: &Arc<Self>, party: K, share: impl FnOnce() -> T) -> Option<Place<K, T>> {
         let taken = &mut *self.taken.lock();
         let has = taken.parties.get(&party).map_or(0, |party| party.occupants.len());
-        if has < self.each && taken.total < self.total {
-            taken.total += 1;
-        } else {
-            // Between parties that differ by one, a place would only pass back and forth.
-            let is_larger = |other: &Party<T>| has < self.each && other.occupants.len() > has + 1;
-            let (number, yielding) = taken
-                .parties
-                .iter_mut()
-                .filter(|(name, other)| {
-                    is_larger(other) || (self.policy == Policy::ProtectedForGood && **name == party)
-                })
-                .filter_map(|(_, other)| Some((other.next_to_go(self.policy)?, other)))
-                .max_by_key(|(_, other)| other.occupants.len())?;
+        if has >= self.each || taken.total >= self.total {
+            let (number, yielding) = match self.policy {
+                Policy::EqualShares if has >= self.each => None,
+                Policy::EqualShares => taken.newest_of_the_largest(has),
+                Policy::ProtectedForGood => {
+                    taken.oldest_unprotected(|other| has < self.each || *other == party)
+                }
+            }?;
             yielding.occupants.remove(&number)?.turned_out.notify_one();
+        } else {
+            taken.total += 1;
         }
         taken.last_number += 1;
-        let (number, occupant) = (taken.last_number, Arc::<Occupant>::default());
+        let protected = AtomicBool::new(self.policy == Policy::ProtectedForGood);
+        let (number, occupant) =
+            (taken.last_number, Arc::new(Occupant { protected, turned_out: Notify::new() }));
         let new = || Party { shared: Arc::new(share()), occupants: BTreeMap::new() };
         let Party { shared, occupants } = taken.parties.entry(party.clone()).or_insert_with(new);
         occupants.insert(number, occupant.clone());
@@ -109,14 +107,33 @@ impl<K: Clone + Eq + Hash, T> Places<K, T> {
     }
 }
 
+impl<K, T> Taken<K, T> {
+    fn newest_of_the_largest(&mut self, newcomers_party: usize) -> Option<(u64, &mut Party<T>)> {
+        let largest = self.parties.values_mut().max_by_key(|party| party.occupants.len());
+        // Between parties that differ by one, a place would only pass back and forth.
+        let largest = largest.filter(|largest| largest.occupants.len() > newcomers_party + 1)?;
+        let number = largest.unprotected().next_back().or(largest.occupants.keys().next_back().copied())?;
+        Some((number, largest))
+    }
+
+    fn oldest_unprotected(&mut self, may_yield: impl Fn(&K) -> bool) -> Option<(u64, &mut Party<T>)> {
+        self.parties
+            .iter_mut()
+            .filter(|(name, _)| may_yield(name))
+            .filter_map(|(_, party)| {
+                let oldest = party.unprotected().next()?;
+                Some((oldest, party))
+            })
+            .min_by_key(|(number, _)| *number)
+    }
+}
+
 impl<T> Party<T> {
-    fn next_to_go(&self, policy: Policy) -> Option<u64> {
-        let mut unprotected = self.occupants.iter().filter(|(_, it)| !it.protected.load(Ordering::Relaxed));
-        let next = match policy {
-            Policy::EqualShares => unprotected.next_back().or(self.occupants.last_key_value()),
-            Policy::ProtectedForGood => unprotected.next(),
-        };
-        next.map(|(number, _)| *number)
+    fn unprotected(&self) -> impl DoubleEndedIterator<Item = u64> {
+        self.occupants
+            .iter()
+            .filter(|(_, it)| !it.protected.load(Ordering::Relaxed))
+            .map(|(number, _)| *number)
     }
 }
 
@@ -126,7 +143,7 @@ impl<K: Eq + Hash, T> Place<K, T> {
         self.occupant.protected.store(protected, Ordering::Relaxed);
     }
 
-    /// Resolves once the place has gone to another party.
+    /// Resolves once the place has gone to a newcomer.
     pub async fn turned_out(&self) {
         self.occupant.turned_out.notified().await;
     }
@@ -175,42 +192,30 @@ mod tests {
     }
 
     #[test]
-    fn a_protected_place_that_is_for_good_is_kept_and_the_newcomer_refused() {
-        let places = Places::for_good(3, 4);
+    fn a_place_for_good_is_kept_until_it_loses_its_protection_though_its_party_is_the_smallest() {
+        let places = Places::for_good(4, 4);
         let held = ["a", "a", "a", "b"].map(|party| places.take(party, || ()).unwrap());
-        for place in &held {
-            place.protect(true);
-        }
         assert!(places.take("c", || ()).is_none());
-        held[0].protect(false);
-        assert!(places.take("c", || ()).is_some() && held[0].turned_out().now_or_never().is_some());
+        held[3].protect(false);
+        assert!(places.take("a", || ()).is_some() && held[3].turned_out().now_or_never().is_some());
     }
 
     #[test]
     fn a_full_party_gives_its_oldest_unprotected_place_to_its_own_newcomer() {
         let places = Places::for_good(3, 9);
-        let held = ["a", "a", "a", "b"].map(|party| places.take(party, || ()).unwrap());
-        held[0].protect(true);
+        let held = ["b", "a", "a", "a"].map(|party| places.take(party, || ()).unwrap());
+        for place in [&held[0], &held[2], &held[3]] {
+            place.protect(false);
+        }
         let newcomer = places.take("a", || ()).unwrap();
         assert_eq!(
             held.each_ref().map(|it| it.turned_out().now_or_never().is_some()),
-            [false, true, false, false]
+            [false, false, true, false]
         );
-        held[2].protect(true);
-        newcomer.protect(true);
+        held[3].protect(true);
         assert!(places.take("a", || ()).is_none());
         drop((held, newcomer));
         assert_eq!(places.taken.lock().total, 0);
-    }
-
-    #[test]
-    fn a_party_with_unprotected_places_makes_way_though_another_is_larger() {
-        let places = Places::for_good(3, 5);
-        let held = ["a", "a", "a", "b", "b"].map(|party| places.take(party, || ()).unwrap());
-        for place in &held[..3] {
-            place.protect(true);
-        }
-        assert!(places.take("c", || ()).is_some() && held[3].turned_out().now_or_never().is_some());
     }
 
     #[test]

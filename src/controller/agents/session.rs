@@ -25,7 +25,6 @@ use super::connection::Connection;
 use super::limits::Limit;
 use super::outbox::{Outbox, Outgoing};
 use super::pace::Pace;
-use super::standing::Standing;
 
 const FIRST_REPORT_DEADLINE: Duration = Duration::from_secs(10);
 /// How many messages share one write. The buffer that they need stays with the connection.
@@ -42,8 +41,13 @@ pub struct Queues {
 pub struct Sessions {
     replica: u32,
     queues: Queues,
-    open: Mutex<HashMap<SessionId, Arc<Outbox>>>,
+    open: Mutex<HashMap<SessionId, Open>>,
     peers: Mutex<Vec<String>>,
+}
+
+struct Open {
+    outbox: Arc<Outbox>,
+    admitted: Arc<Admitted>,
 }
 
 impl Sessions {
@@ -52,38 +56,36 @@ impl Sessions {
     }
 
     pub fn send(&self, id: SessionId, message: Outgoing) {
-        if let Some(outbox) = self.open.lock().get(&id) {
-            outbox.push(message);
+        if let Some(open) = self.open.lock().get(&id) {
+            open.outbox.push(message);
+        }
+    }
+
+    pub fn protect(&self, id: SessionId, may_hold: bool) {
+        if let Some(open) = self.open.lock().get(&id) {
+            open.admitted.protect(may_hold);
         }
     }
 
     pub fn close(&self, id: SessionId) {
-        if let Some(outbox) = self.open.lock().remove(&id) {
-            outbox.close();
+        if let Some(open) = self.open.lock().remove(&id) {
+            open.outbox.close();
         }
     }
 
     pub fn set_peers(&self, peers: Vec<String>) {
         if *self.peers.lock() != peers {
             *self.peers.lock() = peers;
-            self.open.lock().values().for_each(|outbox| outbox.push(Outgoing::Peers));
+            self.open.lock().values().for_each(|open| open.outbox.push(Outgoing::Peers));
         }
     }
 
-    pub async fn serve(self: Arc<Self>, id: SessionId, connection: Box<Connection>, admitted: Box<Admitted>) {
+    pub async fn serve(self: Arc<Self>, id: SessionId, connection: Box<Connection>, admitted: Arc<Admitted>) {
         let for_keys = admitted.identity.keys;
         let outbox = Arc::new(Outbox::new(for_keys));
-        self.open.lock().insert(id, outbox.clone());
+        self.open.lock().insert(id, Open { outbox: outbox.clone(), admitted: admitted.clone() });
         let inputs = if for_keys { &self.queues.requests } else { &self.queues.reports };
-        let mut session = Session {
-            id,
-            sessions: &self,
-            admitted: &admitted,
-            inputs,
-            connection,
-            outbox,
-            standing: Standing::default(),
-        };
+        let mut session = Session { id, sessions: &self, admitted: &admitted, inputs, connection, outbox };
         let error = tokio::select! {
             biased;
             Err(error) = session.run() => error,
@@ -115,7 +117,6 @@ struct Session<'a> {
     inputs: &'a mpsc::Sender<Input>,
     connection: Box<Connection>,
     outbox: Arc<Outbox>,
-    standing: Standing,
 }
 
 impl Session<'_> {
@@ -147,10 +148,11 @@ impl Session<'_> {
         let (id, inputs, admitted) = (self.id, self.inputs, self.admitted);
         let pace = Pace::connection();
         self.connection.enlarge_for_keys()?;
+        // Asked again with each heartbeat, since a pod can become a candidate or stop being one.
+        let vet = || Input::Vet(id, Box::new(admitted.identity.clone()));
+        tell(inputs, vet).await;
         let mut requests: Vec<Request> = self.first_frame().await.map_err(without_keys)?;
         loop {
-            requests.first().inspect(|first| self.standing.heard(first));
-            admitted.protect(self.standing.may_hold());
             self.send_during(pin!(async {
                 // These can each cost a review or a page, so they count as reports.
                 if requests
@@ -158,6 +160,7 @@ impl Session<'_> {
                     .any(|it| matches!(it, Request::Beat(_) | Request::Leave | Request::List(_)))
                 {
                     drop(admitted.turn(&pace).await);
+                    tell(inputs, vet).await;
                 }
                 let _turns = (places.pod.shared.lock().await, places.namespace.shared.lock().await);
                 tell(inputs, || Input::Requests(id, requests)).await;
@@ -219,11 +222,7 @@ impl Session<'_> {
                 let peers = || self.sessions.peers.lock().clone();
                 match next {
                     Outgoing::Notice(notice) => wire.queue(&Message::Notice { notice }),
-                    Outgoing::Answer(answer) => {
-                        self.standing.told(&answer);
-                        self.admitted.protect(self.standing.may_hold());
-                        wire.queue(&answer)
-                    }
+                    Outgoing::Answer(answer) => wire.queue(&answer),
                     Outgoing::Peers if self.admitted.identity.keys => wire.queue(&Answer::Peers(peers())),
                     Outgoing::Peers => wire.queue(&Message::Peers { peers: peers() }),
                 }?;

@@ -294,7 +294,7 @@ impl World {
             // The pause of a rolling restart is promised for a standby's takeover, and a new process could win that race.
             Action::Exit if self.plays_keys && !self.climate.stormy => self.replace_controller(index, SECOND),
             Action::Exit => self.end_controller(index, 3 * SECOND),
-            Action::Peers(_) | Action::Announce(_) | Action::AwaitInstallation(_) => {}
+            Action::Peers(_) | Action::Vetted(..) | Action::Announce(_) | Action::AwaitInstallation(_) => {}
         }
     }
 

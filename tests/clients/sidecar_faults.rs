@@ -1,11 +1,15 @@
-//! Sidecars that die, freeze or restart under an application.
+//! Sidecars that die, freeze, restart or shorten a hold under an application.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join;
 use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use tenure_lab::scratch_dir;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
 use tokio::time::sleep;
 
-use crate::harness::{OVER_A_LEASE, at_once, key, lead, with_each_driver};
+use crate::harness::{App, LEASE, OVER_A_LEASE, at_once, key, lead, with_each_driver};
 
 #[test]
 fn a_killed_sidecar_stops_the_work_in_time_and_the_client_works_again_after_its_restart() -> Result<()> {
@@ -90,5 +94,35 @@ fn a_sidecar_that_shuts_down_lets_the_work_finish_and_the_client_works_again_aft
         pod.sidecar.restart().await?;
         ensure!(app.pass(&job).await? > tokens[0] && app.pass(&order).await? > tokens[1]);
         Ok(())
+    })
+}
+
+/// A sidecar shortens a hold too seldom to wait for it. So a relay passes on one real grant, and then does that itself.
+#[test]
+fn a_renewal_that_ends_sooner_than_the_grant_stops_the_work_sooner() -> Result<()> {
+    with_each_driver(async |site, driver| {
+        let dir = scratch_dir()?;
+        let socket = dir.path().join("relay");
+        let listener = UnixListener::bind(&socket)?;
+        let app = App::start(driver, &socket, dir.path()).await?;
+        let pass_on_a_grant = async {
+            let (from_app, mut to_app) = listener.accept().await?.0.into_split();
+            let mut sidecar = BufReader::new(UnixStream::connect(&site.pods[0].sidecar.socket).await?);
+            let (mut from_app, mut request, mut grant) =
+                (BufReader::new(from_app), String::new(), String::new());
+            from_app.read_line(&mut request).await?;
+            sidecar.write_all(request.as_bytes()).await?;
+            sidecar.read_line(&mut grant).await?;
+            to_app.write_all(grant.as_bytes()).await?;
+            Ok((serde_json::from_str::<Value>(&grant)?, to_app, (from_app, sidecar)))
+        };
+        let (hold, (grant, mut to_app, _kept_open)) = try_join(app.hold(&key()), pass_on_a_grant).await?;
+
+        let until = grant["until"].as_u64().context("that is no grant")?;
+        let sooner = until.saturating_sub(LEASE.as_millis().try_into()?);
+        let renewal = json!({"event": "renewed", "ids": [grant["id"]], "until": sooner});
+        to_app.write_all(format!("{renewal}\n").as_bytes()).await?;
+        at_once(hold.expect("stopping")).await?;
+        hold.leave_lost().await
     })
 }

@@ -79,6 +79,8 @@ class Protocol:
         if name == "renewed":
             for hold in map(self.tickets.get, event["ids"]):
                 if hold is not None:
+                    if event["until"] < hold.until:
+                        hold.wake()  # Its watchers have set their timers by the later time.
                     hold.until = event["until"]
             return
         if name == "error" and event.get("id") is None:

@@ -64,6 +64,18 @@ class HoldTest extends SidecarFixture {
   }
 
   @Test
+  void aFrozenSidecarStopsEveryHoldThatSharesAPing() throws Exception {
+    List<Hold> holds =
+        IntStream.range(0, 500).mapToObj(key -> client.lock(ORDERS, "key-" + key)).toList();
+    signalSidecar("STOP");
+    // This only listens, whereas isValid would send a ping of its own.
+    for (Hold hold : holds) {
+      hold.awaitStop();
+    }
+    assertTrue(holds.stream().noneMatch(Hold::isValid));
+  }
+
+  @Test
   void linesThatWaitedForAFrozenSidecarArriveWhole() throws Exception {
     assertTrue(isFree("a"));
     signalSidecar("STOP");

@@ -155,14 +155,16 @@ impl Session<'_> {
         loop {
             self.send_during(pin!(async {
                 // These can each cost a review or a page, so they count as reports.
-                if requests
+                let is_report = requests
                     .iter()
-                    .any(|it| matches!(it, Request::Beat(_) | Request::Leave | Request::List(_)))
-                {
+                    .any(|it| matches!(it, Request::Beat(_) | Request::Leave | Request::List(_)));
+                if is_report {
                     drop(admitted.turn(&pace).await);
-                    tell(inputs, vet).await;
                 }
                 let _turns = (places.pod.shared.lock().await, places.namespace.shared.lock().await);
+                if is_report {
+                    tell(inputs, vet).await;
+                }
                 tell(inputs, || Input::Requests(id, requests)).await;
             }))
             .await?;

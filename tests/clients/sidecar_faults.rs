@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use tenure_lab::scratch_dir;
+use tenure_lab::{PATIENCE, scratch_dir};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
-use tokio::time::sleep;
+use tokio::net::UnixListener;
+use tokio::time::{sleep, timeout};
 
 use crate::harness::{App, LEASE, OVER_A_LEASE, at_once, key, lead, with_each_driver};
 
@@ -105,18 +105,22 @@ fn a_renewal_that_ends_sooner_than_the_grant_stops_the_work_sooner() -> Result<(
         let socket = dir.path().join("relay");
         let listener = UnixListener::bind(&socket)?;
         let app = App::start(driver, &socket, dir.path()).await?;
+        // This one is never answered. In Python its thread does the reading, so the holder's must be woken.
+        let _waiter = app.ask(&key()).await?;
+        let (from_app, mut to_app) = timeout(PATIENCE, listener.accept()).await??.0.into_split();
+        let mut requests = BufReader::new(from_app).lines();
+        timeout(PATIENCE, requests.next_line()).await??;
+
+        let sidecar = site.pods[0].connect().await?;
         let pass_on_a_grant = async {
-            let (from_app, mut to_app) = listener.accept().await?.0.into_split();
-            let mut sidecar = BufReader::new(UnixStream::connect(&site.pods[0].sidecar.socket).await?);
-            let (mut from_app, mut request, mut grant) =
-                (BufReader::new(from_app), String::new(), String::new());
-            from_app.read_line(&mut request).await?;
-            sidecar.write_all(request.as_bytes()).await?;
-            sidecar.read_line(&mut grant).await?;
-            to_app.write_all(grant.as_bytes()).await?;
-            Ok((serde_json::from_str::<Value>(&grant)?, to_app, (from_app, sidecar)))
+            let request: Value = serde_json::from_str(&requests.next_line().await?.unwrap_or_default())?;
+            sidecar.send(&request).await?;
+            let grant = sidecar.expect(request["id"].as_u64().context("it has no id")?, "granted").await?;
+            to_app.write_all(format!("{grant}\n").as_bytes()).await?;
+            Ok(grant)
         };
-        let (hold, (grant, mut to_app, _kept_open)) = try_join(app.hold(&key()), pass_on_a_grant).await?;
+        let (hold, grant) = try_join(app.hold(&key()), pass_on_a_grant).await?;
+        ensure!(hold.is_valid().await?);
 
         let until = grant["until"].as_u64().context("that is no grant")?;
         let sooner = until.saturating_sub(LEASE.as_millis().try_into()?);

@@ -16,11 +16,10 @@ use tokio::task::unconstrained;
 use tokio::time::timeout;
 
 use crate::keys::{is_busy, keys_mode};
-use crate::raw::{Caller, Stream, hello};
+use crate::raw::{Caller, KEY_CONNECTIONS_OF_A_NAMESPACE, Stream, hello};
 use crate::world::{LOCK, OVER_A_LEASE, World, spec};
 
-const CONNECTIONS_OF_A_NAMESPACE: usize = 768;
-const CONNECTIONS_OF_A_POD: usize = 128;
+const KEY_CONNECTIONS_OF_A_POD: usize = 128;
 
 async fn raw_member(world: &World, pod: &str) -> Result<Wire<Stream>> {
     let files = world.pod(pod).await?;
@@ -69,7 +68,9 @@ async fn pods_that_pose_as_members_keep_no_candidate_from_any_replica() -> Resul
     let files = world.pod("b").await?;
     let mut caller = Caller::new(&world, &files)?;
     let mut tickets = Vec::new();
-    for pod in (0..CONNECTIONS_OF_A_NAMESPACE / CONNECTIONS_OF_A_POD).map(|it| format!("outsider-{it}")) {
+    for pod in
+        (0..KEY_CONNECTIONS_OF_A_NAMESPACE / KEY_CONNECTIONS_OF_A_POD).map(|it| format!("outsider-{it}"))
+    {
         world.create_pod(&pod, json!({})).await?;
         tickets.push(caller.ticket(&world.pod_token(&pod).await?).await?);
     }
@@ -77,8 +78,8 @@ async fn pods_that_pose_as_members_keep_no_candidate_from_any_replica() -> Resul
     let mut outsiders = Vec::new();
     for replica in world.controllers.iter() {
         caller.to.set_port(replica.address.port());
-        for agent in 0..CONNECTIONS_OF_A_NAMESPACE {
-            let ticket = &tickets[agent / CONNECTIONS_OF_A_POD];
+        for agent in 0..KEY_CONNECTIONS_OF_A_NAMESPACE {
+            let ticket = &tickets[agent / KEY_CONNECTIONS_OF_A_POD];
             let hello = json!({"lock": LOCK, "agent": agent.to_string(), "token": "", "ticket": ticket, "keys": true});
             let (mut wire, _) = caller.greet(&hello).await?;
             wire.queue(&json!([{"beat": {"sent": 1, "binding": 1}}]))?;

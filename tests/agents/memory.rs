@@ -14,12 +14,11 @@ use tenure_protocol::keys::limits::{KEYS_IN_A_REQUEST, LARGEST_FRAME, MEMBERS_IN
 use tokio::io::AsyncWriteExt;
 use tokio::task::{JoinSet, yield_now};
 
-use crate::raw::{Caller, Stream, frame, hello_for_missing_lock, report};
+use crate::raw::{Caller, KEY_CONNECTIONS_OF_A_NAMESPACE, Stream, frame, hello_for_missing_lock, report};
 use crate::world::{LOCK, World, spec};
 
 const CONNECTIONS: usize = 11_000;
 const PODS: usize = 7;
-const KEY_CONNECTIONS_OF_A_NAMESPACE: usize = 768;
 /// Enough to take the share of their namespace.
 const KEY_LOCKS: usize = 12;
 const MIB: u64 = 1 << 20;

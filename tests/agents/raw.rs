@@ -21,6 +21,8 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::world::{LOCK, World};
 
+pub const KEY_CONNECTIONS_OF_A_NAMESPACE: usize = 768;
+
 pub type Stream = TlsStream<tokio::net::TcpStream>;
 
 /// Connects past any proxy, by default to the first replica.

@@ -11,10 +11,11 @@ use crate::authority::{Authority, Strength};
 use crate::budget::Budget;
 use crate::context::Context;
 use crate::election::{Deadline, Election};
-use crate::eligibility::{is_candidate, may_hold_keys};
+use crate::eligibility::is_candidate;
 use crate::holds::KeyMemory;
 use crate::installations::Installations;
 use crate::listing::Listing;
+use crate::membership::may_hold_keys;
 use crate::pods::Pods;
 use crate::sightings::Sightings;
 use crate::{

@@ -108,10 +108,10 @@ impl<K: Clone + Eq + Hash, T> Places<K, T> {
 }
 
 impl<K, T> Taken<K, T> {
-    fn newest_of_the_largest(&mut self, newcomers_party: usize) -> Option<(u64, &mut Party<T>)> {
+    fn newest_of_the_largest(&mut self, newcomer_has: usize) -> Option<(u64, &mut Party<T>)> {
         let largest = self.parties.values_mut().max_by_key(|party| party.occupants.len());
         // Between parties that differ by one, a place would only pass back and forth.
-        let largest = largest.filter(|largest| largest.occupants.len() > newcomers_party + 1)?;
+        let largest = largest.filter(|largest| largest.occupants.len() > newcomer_has + 1)?;
         let number = largest.unprotected().next_back().or(largest.occupants.keys().next_back().copied())?;
         Some((number, largest))
     }

@@ -14,6 +14,7 @@ pub mod cluster;
 pub mod controller;
 pub mod inject;
 pub mod listening;
+mod loopback;
 mod messages;
 pub mod naming;
 mod narrator;

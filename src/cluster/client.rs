@@ -10,6 +10,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::ConfigExt;
 use kube::client::retry::RetryPolicy;
+use kube::config::AuthInfo;
 use kube::{Client, Config};
 use tenure_io::os;
 use tokio::net::TcpStream;
@@ -17,11 +18,18 @@ use tower::retry::RetryLayer;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_http::decompression::DecompressionLayer;
 
+use crate::loopback::is_loopback;
+
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(2);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A client whose tasks run on the calling runtime. Give each of its calls a deadline.
-pub fn client(config: Config) -> Result<Client, Box<kube::Error>> {
+pub fn client(mut config: Config) -> Result<Client, Box<kube::Error>> {
+    let stays_here = config.proxy_url.is_none() && config.cluster_url.host().is_some_and(is_loopback);
+    if config.cluster_url.scheme_str() != Some("https") && !stays_here {
+        // Anyone on the way could read them, and kubectl sends none.
+        config.auth_info = AuthInfo::default();
+    }
     if config.proxy_url.is_some() {
         // kube keeps its connectors for proxies to itself.
         return Ok(Client::try_from(config)?);

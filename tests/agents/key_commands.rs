@@ -108,7 +108,12 @@ async fn a_dead_members_keys_are_freed_by_the_kubelets_word_or_by_its_lease() ->
 async fn a_wrong_name_or_mode_fails_at_once_with_its_cure() -> Result<()> {
     let world = World::with_keys().await?;
     world.create_lock("leader", spec(json!({}))).await?;
-    let client = world.client(&world.pod("a").await?);
+    let files = world.pod("a").await?;
+    let laptop = Credentials { token_file: files.token_file.with_extension("absent"), ..files.clone() };
+    let error = run(listing(&world, &laptop, &[]), "").await?.failure()?;
+    ensure!(error.contains("kubectl exec"), "{error}");
+
+    let client = world.client(&files);
     for (lock, cure) in
         [("oders", "there is no lock"), ("leader", "has no keys"), ("Not A Name", "not the name of a lock")]
     {

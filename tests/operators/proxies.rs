@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tenure_lab::{Lab, free_address, run, wrap};
+use tenure_lab::{ApiFilter, Lab, free_address, run, wrap};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::support::{TENURE, assert_line, command};
+use crate::support::{TENURE, assert_line, command, kubeconfig_through};
 
 /// Go does not count it as loopback, but it is this machine all the same.
 const IP: &str = "0.0.0.0";
@@ -125,6 +125,26 @@ async fn a_proxy_is_used_exactly_when_kubectl_uses_it() -> Result<()> {
         let variables = fill("HTTP_PROXY=@;HTTPS_PROXY=@;NO_PROXY=corp.test:#");
         let error = run(isolated(&lab, &inject, &variables), &pod.to_string()).await?.failure()?;
         assert_eq!(was_used.swap(false, Ordering::Relaxed), expected, "{registry}: {error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_credentials_leave_the_machine_without_tls() -> Result<()> {
+    let lab = Lab::start(TENURE).await?;
+    let filter = ApiFilter::start(&lab.plane).await?;
+    let status = async |host: &str| {
+        let mut status = isolated(&lab, &command(&lab, "status"), "");
+        status.env(
+            "KUBECONFIG",
+            kubeconfig_through(&lab, &format!("http://{host}:{}", filter.address.port()))?,
+        );
+        run(status, "").await
+    };
+    fs::write(lab.dir().join("hosts"), format!("127.0.0.1 localhost {NAME}\n"))?;
+    status("127.0.0.1").await?.success()?;
+    for host in [IP, NAME] {
+        assert_line(&status(host).await?.failure()?, &["system:anonymous"]);
     }
     Ok(())
 }

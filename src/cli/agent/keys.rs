@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde::Serialize;
 use tenure_client::{Listed, Token};
 
@@ -45,7 +45,13 @@ impl Row<'_> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let lock = &args.lock;
+    let (lock, token) = (&args.lock, args.connection.token_file());
+    // On a laptop, the first failure would otherwise be that of the controller's name.
+    ensure!(
+        token.exists(),
+        "there is no token at {}: run this in a pod of lock {lock}, with `kubectl exec`, or set --token-file",
+        token.display()
+    );
     let listing = block_on(async {
         args.connection
             .client()

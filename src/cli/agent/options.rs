@@ -1,6 +1,6 @@
 //! The flags that several agent commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use tenure_client::{Client, Config, DEFAULT_CA_FILE, DEFAULT_CONTROLLER, DEFAULT_TOKEN_FILE};
@@ -31,6 +31,10 @@ impl Connection {
             token_file: self.token_file.clone(),
             ca_file: self.ca_file.clone(),
         })
+    }
+
+    pub fn token_file(&self) -> &Path {
+        &self.token_file
     }
 }
 

@@ -1,7 +1,6 @@
 //! Asks an image's registry what the image runs, with the user's Docker login.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -15,6 +14,7 @@ use serde::Deserialize;
 
 use crate::cli::proxy;
 use crate::inject::ImageDefaults;
+use crate::loopback::is_loopback;
 
 /// Those that Tenure is built for.
 const ARCHITECTURES: [&str; 2] = ["amd64", "arm64"];
@@ -87,9 +87,11 @@ async fn ask(image: &Reference, architecture: Option<&str>) -> Result<ImageDefau
 }
 
 fn client_config(registry: &str) -> Result<ClientConfig> {
-    let protocol = if is_loopback(registry) { ClientProtocol::Http } else { ClientProtocol::Https };
-    // The client's own reading of `NO_PROXY` knows no ports, and exempts no loopback address.
     let url: http::Uri = format!("https://{registry}").parse()?;
+    // As with Docker, a registry on this machine needs no TLS.
+    let protocol =
+        if url.host().is_some_and(is_loopback) { ClientProtocol::Http } else { ClientProtocol::Https };
+    // The client's own reading of `NO_PROXY` knows no ports, and exempts no loopback address.
     let no_proxy =
         proxy::exemptions().into_iter().chain(url.host().filter(|_| proxy::is_exempt(&url)).map(Into::into));
     Ok(ClientConfig {
@@ -140,10 +142,4 @@ fn login(registry: &str) -> Result<RegistryAuth, String> {
         }
         Err(error) => Err(format!("none was found ({error}; try `docker login {registry}`)")),
     }
-}
-
-/// As with Docker, a registry on this machine needs no TLS.
-fn is_loopback(registry: &str) -> bool {
-    let host = registry.rsplit_once(':').map_or(registry, |(host, _)| host);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }

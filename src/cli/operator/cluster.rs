@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::NamespaceResourceScope;
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config, Resource};
 
 use crate::api::DistributedLock;
@@ -68,10 +68,6 @@ impl Connection {
             // kube's own refusal would show the proxy's password.
             let is_known = matches!(proxy.scheme_str(), Some("http" | "https" | "socks5" | "socks5h"));
             ensure!(is_known, "its proxy must start with http://, https:// or socks5://");
-            if config.cluster_url.scheme_str() != Some("https") {
-                // The proxy could read them, and kubectl sends none.
-                config.auth_info = AuthInfo::default();
-            }
         }
         Ok(config)
     }

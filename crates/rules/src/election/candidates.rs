@@ -50,6 +50,11 @@ impl Candidates {
         self.plan = plan.map(Box::new);
     }
 
+    /// The pod that a plan has chosen to hold next.
+    pub fn chosen(&self) -> Option<&PodName> {
+        self.plan.as_ref()?.to.as_ref()
+    }
+
     pub fn set_standings(&mut self, standings: Standings) {
         **self.standings.get_or_insert_default() = standings;
     }

@@ -87,7 +87,11 @@ impl Planner {
         };
         for term in terms {
             let pod = cx.pods.get(&term.pod).filter(|pod| pod.is_live());
-            if let Some(revision) = pod.and_then(|pod| candidates.standings().unproved(&cx.id.name, pod)) {
+            let successor = candidates.chosen().and_then(|name| cx.pods.get(name));
+            if let Some(revision) = pod.and_then(|pod| candidates.standings().unproved(&cx.id.name, pod))
+                // A handover within the revision asks for a trial, and must not fail that very trial.
+                && (term.cause != Cause::Handover || successor.and_then(|it| it.revision.as_deref()) != Some(revision))
+            {
                 trials.ended(cx, lock, revision, term);
             }
         }

@@ -115,6 +115,19 @@ fn a_handover_away_from_a_trial_is_not_soon_undone_by_the_next() {
 }
 
 #[test]
+fn a_handover_within_the_revision_on_trial_does_not_fail_it() {
+    let mut queue = on_trial();
+    queue.put_pod(probed(of_revision("b", "new", 0), false));
+    queue.join(B);
+    queue.edit_lock(LOCK, |lock| lock.handover = lock.status.token.map(|token| format!("{token}:b")));
+    queue.run(SECOND);
+    queue.requeue(C);
+    queue.run(5 * SECOND);
+    assert_eq!((queue.at_work(), is_asked_to_stop(&queue, B)), (vec![B], None));
+    assert_eq!(verdict(&queue).0, RevisionState::OnTrial);
+}
+
+#[test]
 fn priority_neither_cuts_a_trial_short_nor_lets_a_failed_revision_back_in() {
     let mut queue = on_trial();
     queue.edit_lock(LOCK, |lock| lock.spec.preempt = true);

@@ -1,12 +1,14 @@
 //! What the lock, its pods and the metrics say when work is not being done.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tenure::api::{Cause, Reason};
+use tenure_lab::run;
 
-use crate::world::{LOCK, World, exits};
+use crate::world::{LOCK, World, exits, spec};
 
 #[tokio::test]
 async fn a_crash_a_vacancy_and_a_wrong_name_each_show() -> Result<()> {
@@ -60,12 +62,27 @@ async fn a_crash_a_vacancy_and_a_wrong_name_each_show() -> Result<()> {
 
 #[tokio::test]
 async fn the_retry_of_a_failed_job_does_not_skip_within_the_least_interval() -> Result<()> {
-    let world = World::with(json!({"minIntervalSeconds": 600}), |it| it).await?;
-    let skipping = ["--wait", "0s", "--busy-exit-code", "0"];
-    exits(&world.run("a", &[], "exit 3").await?, 3).await?;
-    let retry = world.run("b", &skipping, "true").await?;
-    exits(&retry, 69).await?;
-    retry.wait_for_log("did not succeed").await?;
+    let world = World::with(json!({}), |it| it).await?;
+    let files = world.pod("a").await?;
+    for (lock, script, code, code_of_the_next) in [
+        ("succeeds", "#!/bin/sh\n", 0, 0),
+        ("fails", "#!/bin/sh\nexit 3\n", 3, 69),
+        ("never-starts", "#!/bin/sh\r\n", 126, 69),
+    ] {
+        world.create_lock(lock, spec(json!({"minIntervalSeconds": 600}))).await?;
+        let program = world.dir().join(lock);
+        // Another thread's fork would keep this process's own descriptor open, and the file busy.
+        let mut install = Command::new("install");
+        install.arg("/dev/stdin").arg(&program);
+        run(install, script).await?.success()?;
+        for (flags, expected) in [(&[][..], code), (&["--wait=0s", "--busy-exit-code=0"], code_of_the_next)] {
+            let mut attempt = world.agent("run", lock, &files, &world.controllers.addresses());
+            attempt.args(flags).arg("--").arg(&program);
+            let finished = run(attempt, "").await?;
+            assert_eq!(finished.status.code(), Some(expected), "{lock}: {}", finished.stderr);
+            assert_eq!(finished.stderr.contains("not known to have succeeded"), expected == 69);
+        }
+    }
     Ok(())
 }
 

@@ -188,6 +188,8 @@ async fn a_key_of_the_wrong_type_or_with_no_expiry_is_explained_and_left_alone()
     redis.query::<()>(&["HSET", KEY, "owner", "theirs"]).await?;
     let agent = party.contend(LOCK).await?;
     party.wait_until_held_externally("wrong type").await?;
+    // Nobody is at work, so no job may skip its turn.
+    agent.wait_for_log("cannot be granted").await?;
     assert_eq!(redis.query::<String>(&["HGET", KEY, "owner"]).await?, "theirs");
 
     redis.query::<()>(&["SET", KEY, "theirs"]).await?;

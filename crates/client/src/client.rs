@@ -141,6 +141,12 @@ impl Client {
         Bid::start(self.dialer.clone(), Caller { observe: true, ..Caller::new(lock) })
     }
 
+    /// As [`Self::bid`] or [`Self::observing_bid`], for `tenure run`.
+    #[doc(hidden)]
+    pub fn bid_for_a_command(&self, lock: &str, observe: bool) -> Bid {
+        Bid::start(self.dialer.clone(), Caller { observe, command: true, ..Caller::new(lock) })
+    }
+
     /// The keys under a lock in mode `Keys`. The first call makes this client a member of it, and later ones share that.
     ///
     /// # Panics

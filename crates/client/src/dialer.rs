@@ -53,6 +53,7 @@ pub struct Caller {
     pub agent: AgentId,
     pub observe: bool,
     pub keys: bool,
+    pub command: bool,
 }
 
 impl Caller {
@@ -60,7 +61,13 @@ impl Caller {
     pub fn new(lock: &str) -> Self {
         // Not `rand`: in the static binary that reads /dev/random, which an empty image lacks.
         let random = ring::rand::generate::<[u8; 8]>(&SystemRandom::new()).expect("the kernel has getrandom");
-        Self { lock: lock.into(), agent: hex::encode(random.expose()).into(), observe: false, keys: false }
+        Self {
+            lock: lock.into(),
+            agent: hex::encode(random.expose()).into(),
+            observe: false,
+            keys: false,
+            command: false,
+        }
     }
 }
 
@@ -141,7 +148,7 @@ impl Dialer {
         }
     }
 
-    fn hello(&self, Caller { lock, agent, observe, keys }: Caller) -> Result<Hello, Error> {
+    fn hello(&self, Caller { lock, agent, observe, keys, command }: Caller) -> Result<Hello, Error> {
         let ticket = self.ticket.lock().clone();
         let token = fs::read_to_string(&self.token_file).and_then(|token| match token.trim() {
             token if token.len() > MAX_TOKEN => Err(io::ErrorKind::FileTooLarge.into()),
@@ -153,7 +160,9 @@ impl Dialer {
                  \"{AUDIENCE}\" there, or set --token-file",
                 self.token_file.display()
             ))),
-            token => Ok(Hello { lock, agent, observe, keys, token: token.unwrap_or_default(), ticket }),
+            token => {
+                Ok(Hello { lock, agent, observe, keys, command, token: token.unwrap_or_default(), ticket })
+            }
         }
     }
 

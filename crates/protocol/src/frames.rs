@@ -31,6 +31,9 @@ pub struct Hello {
     /// The connection is for [`keys`](crate::keys).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keys: bool,
+    /// It is `tenure run`, whose last report of a term has the exit code of its command.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub command: bool,
     /// A pod-bound `ServiceAccount` token.
     pub token: String,
     /// The ticket from an earlier [`Welcome`] of any replica.

@@ -254,6 +254,8 @@ pub struct Identity {
     pub observe: bool,
     /// Whether the connection is for keys.
     pub keys: bool,
+    /// Whether it is `tenure run`.
+    pub runs_a_command: bool,
 }
 
 /// Something that users should hear of.

@@ -84,6 +84,7 @@ mod tests {
                 pod_uid: name.into(),
                 agent: "agent".into(),
                 observe: false,
+                runs_a_command: false,
                 keys: true,
             };
             assert_eq!(may_hold_keys(&agent, lock, pod), may_hold, "{case}");

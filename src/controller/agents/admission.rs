@@ -135,6 +135,7 @@ impl Admission {
             agent: hello.agent,
             observe: hello.observe,
             keys: hello.keys,
+            runs_a_command: hello.command,
         };
         Ok(Admitted { identity, ticket, pod: pod_place, namespace, for_keys, total })
     }

@@ -31,7 +31,7 @@ pub enum Obstacle {
     Held,
     AwaitingProof,
     Resting,
-    RestingAfterFailure,
+    RestingWithoutSuccess,
     MemberInDoubt,
     LostMembers,
     TooManyMembers,
@@ -134,9 +134,10 @@ impl Obstacle {
                 ),
             ),
             Self::Resting => (Busy, format!("lock {lock} rests, as {RESTING}")),
-            Self::RestingAfterFailure => {
-                (Unavailable, format!("the last work under lock {lock} did not succeed, and {RESTING}"))
-            }
+            Self::RestingWithoutSuccess => (
+                Unavailable,
+                format!("the last work under lock {lock} is not known to have succeeded, and {RESTING}"),
+            ),
             Self::MemberInDoubt => (
                 Unavailable,
                 format!(
@@ -150,10 +151,7 @@ impl Obstacle {
                     "lock {lock} cannot be granted while the controller cannot write to the API server: see its log"
                 ),
             ),
-            Self::Key(key) => match key.describe(cx, stored) {
-                (Reason::HeldExternally, why) => (Busy, format!("lock {lock} is held outside Tenure: {why}")),
-                (_, why) => (Unavailable, format!("lock {lock} cannot be granted: {why}")),
-            },
+            Self::Key(key) => key.describe_to_a_waiter(cx, stored),
         }
     }
 }
@@ -169,6 +167,15 @@ impl KeyObstacle {
             Ok(KeyReply::OtherTerm(..)) => Self::LostTerm,
             Err(fault) => Self::Store(fault.clone()),
         })
+    }
+
+    fn describe_to_a_waiter(&self, cx: &Context, lock: Option<&Lock>) -> (ObstacleKind, String) {
+        let (_, why) = self.describe(cx, lock);
+        if matches!(self, Self::Foreign | Self::ForeignForever) {
+            (ObstacleKind::Busy, format!("lock {} is held outside Tenure: {why}", cx.id))
+        } else {
+            (ObstacleKind::Unavailable, format!("lock {} cannot be granted: {why}", cx.id))
+        }
     }
 
     /// What the lock's status says.

@@ -30,6 +30,7 @@ pub struct Session {
     pod_uid: PodUid,
     agent: AgentId,
     observes: bool,
+    runs_a_command: bool,
     heard: Option<Heard>,
     /// Its last report of a term, until it says that the work has stopped. Lapsed work may still be dying.
     held: Option<Heard>,
@@ -82,7 +83,7 @@ pub enum Word {
 impl Sessions {
     /// Adds a session. Of two connections from one agent the later stays, and the other is returned.
     pub fn connect(&mut self, id: SessionId, identity: Identity) -> Option<SessionId> {
-        let Identity { pod, pod_uid, agent, observe, .. } = identity;
+        let Identity { pod, pod_uid, agent, observe, runs_a_command, .. } = identity;
         if let Some(session) = self.all.iter_mut().find(|session| session.is(&pod_uid, &agent)) {
             let replaced = session.id.min(id);
             (session.id, session.told) = (session.id.max(id), Told::default());
@@ -95,6 +96,7 @@ impl Sessions {
             pod_uid,
             agent,
             observes: observe,
+            runs_a_command,
             heard: None,
             held: None,
             unchanged_since: None,
@@ -228,6 +230,10 @@ impl Session {
     /// Whether it answers "who leads?" for others.
     pub fn observes(&self) -> bool {
         self.observes
+    }
+
+    pub fn runs_a_command(&self) -> bool {
+        self.runs_a_command
     }
 
     pub fn heard(&self) -> Option<Heard> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tenure_protocol::{Cause, Epoch, Moment, rule};
+use tenure_protocol::{Cause, Epoch, Moment, Token, rule};
 
 use super::obstacle::{KeyObstacle, Obstacle};
 use super::overview::Overview;
@@ -36,16 +36,17 @@ impl Waiters {
         if sessions.is_empty() {
             return;
         }
-        let common = lock.and_then(|lock| common_obstacle(cx, lock, sessions, parts));
-        // A heartbeat leads to no review, so look again until a silent holder is back or over.
-        if common == Some(Obstacle::AwaitingProof) && sessions.waiters().next().is_some() {
-            self.timer.set(cx.now.moment + SILENT_HOLDER_POLL);
-        }
+        let at_work = terms_at_work(cx, sessions, parts);
+        let common = lock.and_then(|lock| common_obstacle(cx, lock, &at_work, parts));
         let leader = leader(cx, lock, parts);
         for session in sessions.iter_mut() {
             if let Some(since) = session.waiting_since()
-                && let Some(obstacle) = obstacle_of(cx, lock, session, parts, common.as_ref())
+                && let Some(obstacle) = obstacle_of(cx, lock, session, &at_work, parts, common.as_ref())
             {
+                // A heartbeat leads to no review, so look again until a silent holder is back or over.
+                if obstacle == Obstacle::AwaitingProof {
+                    self.timer.set(cx.now.moment + SILENT_HOLDER_POLL);
+                }
                 let due = tell_at(&obstacle, since);
                 if cx.now.moment >= due {
                     let unproved = lock.is_some_and(|lock| is_held_back(cx, lock, session, parts));
@@ -105,28 +106,33 @@ fn tell_at(obstacle: &Obstacle, waiting_since: Moment) -> Moment {
     }
 }
 
-/// What would stop even an eligible candidate; `None` while a grant may be on its way.
-fn common_obstacle(cx: &Context, lock: &Lock, sessions: &Sessions, parts: &Overview) -> Option<Obstacle> {
-    let holders = || parts.slots.running().filter(|term| term.was_told());
-    // A job skips its turn on `Held` and `Resting`, which is right only if another is doing the work or has done it.
-    // Otherwise a Job's retry would skip because of its own failed attempt, and the Job would succeed.
-    let is_at_work = |term: &Term| {
-        status::counts_as_held(term, cx.now.moment)
+/// The terms whose work is known to go on.
+///
+/// A job skips its turn on `Held` and `Resting`, which is right only if another is doing the work or has done it.
+/// Otherwise a Job's retry would skip because of its own failed attempt, and the Job would succeed.
+fn terms_at_work(cx: &Context, sessions: &Sessions, parts: &Overview) -> Vec<Token> {
+    let is_at_work = |term: &&Term| {
+        term.was_told()
+            && status::counts_as_held(term, cx.now.moment)
             && term.pod(cx).is_some_and(Pod::is_live)
             && term.agent().is_some_and(|agent| sessions.hears_at_work(cx, term.pod_uid(), agent.id()))
     };
+    parts.slots.running().filter(is_at_work).filter_map(Term::token).collect()
+}
+
+/// What would stop even an eligible candidate; `None` while a grant may be on its way.
+fn common_obstacle(cx: &Context, lock: &Lock, at_work: &[Token], parts: &Overview) -> Option<Obstacle> {
     if lock.spec.suspend {
         Some(Obstacle::Suspended)
-    } else if holders().count() >= lock.spec.slots.into()
+    } else if parts.slots.running().filter(|term| term.was_told()).count() >= lock.spec.slots.into()
         || parts.slots.running().any(Term::is_stray)
         || parts.witnesses.first().is_some()
     {
-        Some(if holders().any(is_at_work) { Obstacle::Held } else { Obstacle::AwaitingProof })
+        Some(if at_work.is_empty() { Obstacle::AwaitingProof } else { Obstacle::Held })
     } else if parts.interval.rests_until(cx.now.moment, lock).is_some()
         && parts.slots.running().all(Term::was_told)
     {
-        let has_failed = parts.slots.history().after(&lock.status.history).first().is_some_and(is_unfinished);
-        Some(if has_failed { Obstacle::RestingAfterFailure } else { Obstacle::Resting })
+        Some(Obstacle::Resting)
     } else if parts.granter.term().is_some_and(Term::is_ahead) {
         None
     } else if parts.members.first_in_doubt().is_some() {
@@ -138,15 +144,23 @@ fn common_obstacle(cx: &Context, lock: &Lock, sessions: &Sessions, parts: &Overv
     }
 }
 
-/// A client reports no exit code.
-fn is_unfinished(term: &PastTerm) -> bool {
-    term.exit_code.map_or(term.cause != Cause::Released, |code| code != 0)
+/// Whether the term that began the lock's rest is at work, or has succeeded.
+fn rest_is_earned(lock: &Lock, waiter: &Session, at_work: &[Token], parts: &Overview) -> bool {
+    // A client reports no exit code. Nor does a `run` whose command never began or was cut short.
+    let has_succeeded = |term: &PastTerm| {
+        term.cause == Cause::Released && term.exit_code.map_or(!waiter.runs_a_command(), |code| code == 0)
+    };
+    let history = parts.slots.history().after(&lock.status.history);
+    lock.status.last_issued().is_some_and(|last| {
+        at_work.contains(&last) || history.iter().any(|term| term.token == last && has_succeeded(term))
+    })
 }
 
 fn obstacle_of(
     cx: &Context,
     lock: Option<&Lock>,
     waiter: &Session,
+    at_work: &[Token],
     parts: &Overview,
     common: Option<&Obstacle>,
 ) -> Option<Obstacle> {
@@ -169,8 +183,12 @@ fn obstacle_of(
         // A pod has one term at a time, so another process in the waiter's own pod can be in its way.
         Some(pod) => match parts.slots.occupant_on(&pod.uid).filter(|term| term.is_running()) {
             Some(term) => (term.was_told() && !term.is_held_by(waiter)).then(|| {
-                common.filter(|it| **it == Obstacle::AwaitingProof).cloned().unwrap_or(Obstacle::Held)
+                let is_at_work = term.token().is_some_and(|token| at_work.contains(&token));
+                if is_at_work { Obstacle::Held } else { Obstacle::AwaitingProof }
             }),
+            None if common == Some(&Obstacle::Resting) && !rest_is_earned(lock, waiter, at_work, parts) => {
+                Some(Obstacle::RestingWithoutSuccess)
+            }
             None => common.cloned(),
         },
     }

@@ -32,7 +32,7 @@ const NOT_FOUND: u8 = 127;
 #[derive(clap::Args)]
 #[command(
     after_help = "COMMAND gets TENURE_FENCING_TOKEN and TENURE_SLOT, and its exit code passes through. \
-    Tenure's own codes: 69 nobody is known to be at work, 75 held by another or resting, 76 lease lost, 77 refused."
+    Tenure's own codes: 69 nobody is known to be at work, 75 held by another or resting after a success, 76 lease lost, 77 refused."
 )]
 pub struct Args {
     /// The lock, in the pod's namespace.
@@ -109,7 +109,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 async fn contend(args: &Args, supervisor: &mut Supervisor) -> anyhow::Result<u8> {
     let (client, lock) = (args.connection.client(), args.lock.as_str());
-    let mut bid = if args.http.is_some() { client.observing_bid(lock) } else { client.bid(lock) };
+    let mut bid = client.bid_for_a_command(lock, args.http.is_some());
     let endpoints = Endpoints::new(bid.observer());
     if let Some(address) = &args.http {
         endpoints.serve(options::listen(address).await?);

@@ -83,6 +83,7 @@ impl World {
             pod_uid: sandbox.uid.clone(),
             agent: process.id.clone(),
             observe: false,
+            runs_a_command: false,
             keys: false,
         }
     }

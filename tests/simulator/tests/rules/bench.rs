@@ -35,6 +35,8 @@ pub struct Bench {
     /// The last note of a replica that has crashed, and of the present one.
     board: [Option<Note>; 2],
     pub wall_clock_lag: Duration,
+    /// Agents that connect from now on are `tenure run`, not clients.
+    pub agents_run_commands: bool,
     pub notices: Vec<(SessionId, Notice)>,
     pub answers: Vec<(SessionId, Answer)>,
     /// The requests of this kind are not answered, and wait in `held_back`.
@@ -98,6 +100,7 @@ impl Bench {
             redis_is_down: false,
             pledger: None,
             pledger_is_old: false,
+            agents_run_commands: false,
             board: [None, None],
             wall_clock_lag: Duration::ZERO,
             answers: Vec::new(),
@@ -291,6 +294,7 @@ impl Bench {
             agent: agent.into(),
             observe: true,
             keys: false,
+            runs_a_command: self.agents_run_commands,
         };
         self.handle(Input::Connected(session, Box::new(identity)));
     }

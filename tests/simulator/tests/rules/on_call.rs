@@ -68,6 +68,60 @@ fn a_lock_is_not_busy_for_the_replacement_of_a_deleted_holder() {
     );
 }
 
+fn with_an_interval(slots: u8) -> Queue {
+    let mut queue = Queue::on(Bench::new(), 30);
+    queue.edit_lock(LOCK, |lock| (lock.spec.min_interval_seconds, lock.spec.slots) = (Some(600), slots));
+    queue.join(A);
+    queue
+}
+
+fn told_to_a_newcomer(queue: &mut Queue) -> Option<ObstacleKind> {
+    queue.join(B);
+    queue.run(SECOND);
+    queue.agents[B].blocked.map(|(kind, _)| kind)
+}
+
+#[test]
+fn a_release_with_no_exit_code_is_a_success_only_to_a_client_and_only_from_a_pod_that_stays() {
+    for (is_a_command, is_deleted, told) in [
+        (false, false, ObstacleKind::Busy),
+        (true, false, ObstacleKind::Unavailable),
+        (false, true, ObstacleKind::Unavailable),
+    ] {
+        let mut queue = with_an_interval(1);
+        queue.agents_run_commands = is_a_command;
+        queue.edit_pod("a", |pod| pod.terminating = is_deleted.then_some(30));
+        queue.release(A);
+        assert_eq!(told_to_a_newcomer(&mut queue), Some(told), "{is_a_command} {is_deleted}");
+    }
+}
+
+#[test]
+fn a_rest_beside_a_free_slot_is_busy_only_while_the_last_holder_is_heard() {
+    for (is_connected, told) in [(true, ObstacleKind::Busy), (false, ObstacleKind::Unavailable)] {
+        let mut queue = with_an_interval(2);
+        queue.agents[A].is_connected = is_connected;
+        queue.run(3 * SECOND);
+        assert_eq!(told_to_a_newcomer(&mut queue), Some(told));
+    }
+}
+
+#[test]
+fn a_silent_process_in_the_waiters_own_pod_does_not_make_a_lock_with_a_free_slot_busy() {
+    let mut queue = Queue::on(Bench::new(), 30);
+    queue.edit_lock(LOCK, |lock| lock.spec.slots = 2);
+    queue.join(A);
+    queue.agents[A].is_connected = false;
+    queue.run(3 * SECOND);
+    queue.join_in_the_pod_of(B, A);
+    queue.run(SECOND);
+    assert_eq!(queue.agents[B].blocked, Some((ObstacleKind::Unavailable, false)));
+
+    queue.agents[A].is_connected = true;
+    queue.run(2 * SECOND);
+    assert_eq!(queue.agents[B].blocked, Some((ObstacleKind::Busy, false)));
+}
+
 fn a_term_that_is_seen_to_begin_is_not_dated_by_its_granters_clock() {
     let mut queue = Queue::on(Bench::new(), 6);
     queue.join(A);

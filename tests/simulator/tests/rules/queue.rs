@@ -98,12 +98,20 @@ impl Queue {
     }
 
     pub fn join(&mut self, agent: usize) {
+        self.join_in_the_pod_of(agent, agent);
+    }
+
+    pub fn join_in_the_pod_of(&mut self, agent: usize, host: usize) {
         self.agents[agent].contender.acquire(self.bench.now().moment);
-        self.reconnect(agent);
+        self.connect_from(agent, PODS[host]);
     }
 
     pub fn reconnect(&mut self, agent: usize) {
-        self.connect(session(agent), LOCK, PODS[agent], PODS[agent]);
+        self.connect_from(agent, PODS[agent]);
+    }
+
+    fn connect_from(&mut self, agent: usize, pod: &str) {
+        self.connect(session(agent), LOCK, pod, PODS[agent]);
         self.agents[agent].is_connected = true;
         self.agents[agent].contender.report(self.bench.now().moment);
         self.exchange();

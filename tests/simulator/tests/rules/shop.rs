@@ -63,7 +63,15 @@ pub fn connected(session: SessionId, lock: &str, pod: &str, agent: &str) -> Inpu
     let (pod, pod_uid, agent) = (pod.into(), pod.into(), agent.into());
     Input::Connected(
         session,
-        Box::new(Identity { lock: key(lock), pod, pod_uid, agent, observe: false, keys: true }),
+        Box::new(Identity {
+            lock: key(lock),
+            pod,
+            pod_uid,
+            agent,
+            observe: false,
+            keys: true,
+            runs_a_command: false,
+        }),
     )
 }
 

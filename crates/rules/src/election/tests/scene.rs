@@ -173,9 +173,10 @@ impl Scene {
 
     pub fn connect(&mut self, name: &str, id: u64) -> Option<SessionId> {
         let (lock, pod, pod_uid, agent) = (self.lock.id.clone(), name.into(), name.into(), name.into());
-        self.parts
-            .sessions
-            .connect(SessionId(id), Identity { lock, pod, pod_uid, agent, observe: false, keys: false })
+        self.parts.sessions.connect(
+            SessionId(id),
+            Identity { lock, pod, pod_uid, agent, observe: false, keys: false, runs_a_command: false },
+        )
     }
 
     pub fn says(&mut self, name: &str, stance: Stance) -> &mut Self {

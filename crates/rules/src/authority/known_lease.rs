@@ -153,7 +153,11 @@ impl KnownLease {
         }
         self.progress.version = version.or(self.progress.version);
         self.progress.renewal = record.as_ref().and_then(renewal_of).or(self.progress.renewal);
-        record.take_if(|record| rule!("restored-lease-counts-as-lost", self.is_from_a_backup(record)));
+        let backup =
+            record.take_if(|record| rule!("restored-lease-counts-as-lost", self.is_from_a_backup(record)));
+        // Its active may have gone on from the backup, and issued tokens up to there.
+        self.ceiling =
+            self.ceiling.max(rule!("restored-ceiling-still-counts", backup.and_then(|it| it.ceiling)));
 
         let edited = version != self.version;
         // A restore can wipe out a renewal whose answer was lost, and its active then makes it again.

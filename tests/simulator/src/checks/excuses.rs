@@ -20,6 +20,10 @@ const AUTHORITY: Time = 2100 * MS;
 pub enum Excuse {
     #[strum(serialize = "excused: every record of a term was destroyed, and its agent cut off")]
     Traceless,
+    #[strum(
+        serialize = "excused: every record of a member was destroyed, and its lease outlasted its lock's"
+    )]
+    TracelessMember,
     #[strum(serialize = "excused: a restore hid the replica that renewed a term, and its agent was cut off")]
     HiddenActive,
     #[strum(serialize = "excused: two actives, of which a restore hid one")]
@@ -293,6 +297,19 @@ impl World {
         let (deposed, _) = self.redis.deposed.as_ref()?;
         let is_only_there = |(key, kept)| is_due(kept) && self.redis.primary.keys.get(key) != Some(kept);
         deposed.keys.iter().any(is_only_there).then_some(Excuse::TwoPrimaries)
+    }
+
+    /// The old member's lock was replaced by one with a shorter lease, and its pod was force-deleted before the new
+    /// member's active took over.
+    pub(super) fn excuse_for_overlapping_holds(&self, old: usize, new: usize) -> Option<Excuse> {
+        let (its_lock, its_lease) = self.key_ledger.listed.get(&old)?;
+        let (old, active) = (&self.key_agents[old].process, self.key_agents[new].renewed_by?);
+        let lock = self.api.locks[old.lock].as_ref()?;
+        (lock.uid != *its_lock
+            && lock.spec.lease_duration_seconds < *its_lease
+            && lock.status.members.iter().all(|it| it.agent != old.id)
+            && self.sandboxes[old.sandbox].deleted_at? < self.controllers[active].active_since)
+            .then_some(Excuse::TracelessMember)
     }
 
     pub(super) fn excuse_for_a_hold_token(&self) -> Option<Excuse> {

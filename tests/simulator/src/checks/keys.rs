@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tenure_protocol::Key;
 use tenure_protocol::keys::{Answer, Request, RequestId, Scope};
-use tenure_rules::api::{ConditionStatus, Token};
+use tenure_rules::api::{ConditionStatus, LockUid, Token};
 use tenure_rules::{Action, Input, SessionId};
 
 use super::Check;
@@ -24,6 +24,8 @@ pub struct KeyLedger {
     held: BTreeSet<Asker>,
     /// What the present step has granted.
     just_granted: Vec<Waiter>,
+    /// For each member that has had a hold: the lock whose status listed it then, and its lease in seconds.
+    pub(super) listed: BTreeMap<usize, (LockUid, u32)>,
     pub last_hold_at: Time,
     pub longest_pause: Time,
 }
@@ -59,8 +61,18 @@ impl World {
             let work = agent.tasks.values().filter(|task| clashes(&task.scope)).filter_map(|task| task.work);
             rivals.extend(work.filter(|work| work.may_be_running(now)).map(|work| (other, work.token)));
         }
-        if let Some((other, theirs)) = rivals.first() {
-            self.fail(Check::Exclusion, format!("k{index} holds #{token} beside #{theirs} of k{other}"));
+        for (other, theirs) in rivals {
+            match self.excuse_for_overlapping_holds(other, index) {
+                Some(excuse) => drop(self.counts.insert(excuse.into(), 1)),
+                None => self
+                    .fail(Check::Exclusion, format!("k{index} holds #{token} beside #{theirs} of k{other}")),
+            }
+        }
+        if let Some(stored) = &self.api.locks[lock]
+            && let Some(it) =
+                stored.status.members.iter().find(|it| it.agent == self.key_agents[index].process.id)
+        {
+            self.key_ledger.listed.insert(index, (stored.uid.clone(), it.lease_duration_seconds));
         }
 
         for key in &scope.keys {

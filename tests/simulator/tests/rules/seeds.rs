@@ -26,6 +26,11 @@ fn members_join_again_after_their_removal_has_landed_unanswered() {
 }
 
 #[test]
+fn a_member_that_has_lost_every_record_and_outlasts_a_shorter_lease_is_excused() {
+    assert!(passes(FIRST_KEYS_SEED + 240_014_260).iter().any(|it| it.contains("every record of a member")));
+}
+
+#[test]
 fn a_seed_replays_exactly_with_or_without_a_trace() {
     for seed in (0..20).chain(FIRST_KEYS_SEED..FIRST_KEYS_SEED + 10) {
         let [plain, traced, again] =
